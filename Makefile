@@ -1,0 +1,52 @@
+PYTHON ?= python3
+DEVICE ?= $(shell nvidia-smi -L 2>/dev/null | grep -q GPU && echo gpu || echo cpu)
+MODEL ?= HuggingFaceTB/SmolVLM-256M-Instruct
+ARGS ?=
+
+BIN := .venv/bin
+INSTALLED := .venv/installed-$(DEVICE)
+LOCK := $(BIN)/uv pip compile --quiet --generate-hashes --no-header --no-annotate \
+	--python-version 3.11 --python-platform x86_64-manylinux_2_34
+
+.PHONY: serve install check test test-all bench lock
+
+serve: install  ## Serve MODEL; ARGS adds flags
+	$(BIN)/lorascope serve $(MODEL) $(ARGS)
+
+install: $(INSTALLED)  ## Build .venv for DEVICE (cpu or gpu)
+
+check: install  ## Lint, types, import layers, and the tests that need no engine
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/lint-imports --no-cache
+	$(BIN)/mypy
+	$(BIN)/pytest tests/unit
+
+test: install  ## The unit tests, and every feature on the real engine
+	$(BIN)/pytest tests/unit tests/engine
+
+test-all: test  ## Also the tests that each need an engine of their own
+	$(BIN)/pytest tests/slow
+
+bench: install  ## Compare with stock `vllm serve`; needs an idle machine
+	$(BIN)/python -m benchmarks.throughput $(ARGS)
+
+lock: $(BIN)/uv  ## Rewrite the lock files from pyproject.toml
+	echo uv | $(LOCK) - -o requirements/uv.txt
+	$(LOCK) pyproject.toml --group dev --extra gpu -o requirements/gpu.txt
+	$(LOCK) pyproject.toml --group dev --extra cpu -o requirements/cpu.txt \
+		--override requirements/cpu-overrides.txt
+
+$(BIN)/uv:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || \
+		{ echo "Lorascope needs Python 3.11 or later: try make PYTHON=python3.11"; exit 1; }
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --require-hashes -r requirements/uv.txt
+
+$(INSTALLED): pyproject.toml requirements/$(DEVICE).txt | $(BIN)/uv
+	@echo "Installing vLLM for $(DEVICE) into .venv (about 6 GB)"
+	rm -f .venv/installed-*
+	$(BIN)/uv pip sync --python $(BIN)/python --require-hashes --compile-bytecode \
+		requirements/uv.txt requirements/$(DEVICE).txt
+	$(BIN)/uv pip install --python $(BIN)/python --no-deps --no-build-isolation --editable .
+	touch $@

@@ -1,0 +1,1 @@
+"""An OpenAI-compatible server for vision-language models and their adapters."""

@@ -1,0 +1,83 @@
+"""The whole path from an adapter's folder to a checked file that the workers can map."""
+
+import uuid
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from lorascope.adapters import source as sources
+from lorascope.adapters.base_weights import BaseWeights
+from lorascope.adapters.config import AdapterConfig
+from lorascope.adapters.normalize import normalize
+from lorascope.checkpoint.files import read_json, read_tensors
+from lorascope.checkpoint.model import Checkpoint
+from lorascope.checkpoint.prompt_files import PromptFiles
+from lorascope.errors import AdapterRefusedError, TemplateError, UnreadableFileError
+from lorascope.normal_form.naming import Naming, Part
+from lorascope.prompts.style import PromptStyle
+from lorascope.settings import MAX_RANK
+
+
+@dataclass(frozen=True)
+class CompiledAdapter:
+    source: str
+    digest: str
+    file: Path
+    style: PromptStyle
+    kind: str
+    rank: int
+    tensors: Mapping[Part, int]
+    changes_vision: bool
+    has_affine_language_layers: bool
+    values: int
+    replaced_values: int
+
+
+class Compiler:
+    def __init__(self, checkpoint: Checkpoint, style: PromptStyle, scratch: Path) -> None:
+        self._checkpoint = checkpoint
+        self._style = style
+        self._scratch = scratch
+
+    def compile(self, source: str) -> CompiledAdapter:
+        """Compile the adapter at a path or hub id, or refuse it. This blocks."""
+        try:
+            with TemporaryDirectory(dir=self._scratch) as copy:
+                digest = sources.snapshot(sources.fetch(source), Path(copy))
+                return self._compile(source, digest, Path(copy))
+        except (UnreadableFileError, TemplateError) as error:
+            raise AdapterRefusedError(str(error)) from error
+        except OSError as error:
+            raise AdapterRefusedError(f"Reading or copying it failed: {error}.") from error
+
+    def _compile(self, source: str, digest: str, folder: Path) -> CompiledAdapter:
+        config = AdapterConfig.parse(read_json(folder / sources.CONFIG_FILE))
+        style = self._style.for_adapter(PromptFiles.read(folder))
+        [weights] = folder.glob("adapter_model.*")
+        form, counts = normalize(config, read_tensors(weights), self._base)
+        if form.rank > MAX_RANK:
+            raise AdapterRefusedError(
+                f"Its rank is {form.rank}, and the limit is {MAX_RANK}: merge it into the model."
+            )
+        file = self._scratch / f"{uuid.uuid4()}.compiled"
+        form.save(file)
+        return CompiledAdapter(
+            source=source,
+            digest=digest,
+            file=file,
+            style=style,
+            kind=config.kind,
+            rank=form.rank,
+            tensors=counts,
+            changes_vision=any(part.is_vision for part in form.parts),
+            has_affine_language_layers=form.has_affine_language_layers,
+            values=form.values,
+            replaced_values=form.replaced_values,
+        )
+
+    @cached_property
+    def _base(self) -> BaseWeights:
+        checkpoint, naming = self._checkpoint, Naming(self._style.family.modules)
+        return BaseWeights(checkpoint.read_weights(), naming, checkpoint.language_config)

@@ -1,0 +1,145 @@
+"""The adapters in service. A version stays in the engine until its last request ends."""
+
+import asyncio
+import itertools
+import logging
+import time
+from collections.abc import AsyncIterator, Collection, Mapping
+from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass, field
+
+from lorascope.adapters.capacity import check_fits
+from lorascope.adapters.compiler import CompiledAdapter, Compiler
+from lorascope.engine.interface import AdapterCapacity, Engine, EngineAdapter
+from lorascope.errors import (
+    AdapterRefusedError,
+    EngineError,
+    ModelNotFoundError,
+    did_you_mean,
+    quoted,
+)
+from lorascope.settings import check_model_name
+
+log = logging.getLogger(__name__)
+
+MAX_ADAPTERS = 4096
+
+
+@dataclass(eq=False)
+class Version:
+    compiled: CompiledAdapter
+    in_engine: EngineAdapter
+    created: int = field(default_factory=lambda: int(time.time()))
+    holders: int = 1  # The requests that use it, and the registry while it has the name.
+
+
+class AdapterRegistry:
+    def __init__(
+        self,
+        engine: Engine,
+        compiler: Compiler,
+        capacity: AdapterCapacity | None,
+        base_names: Collection[str],
+    ) -> None:
+        self._engine = engine
+        self._compiler = compiler
+        self._capacity = capacity
+        self._base_names = base_names
+        self._served: dict[str, Version] = {}
+        self._in_engine: set[Version] = set()
+        self._ids = itertools.count(1)
+        self._changing = asyncio.Lock()
+
+    @property
+    def served(self) -> Mapping[str, Version]:
+        return self._served
+
+    @property
+    def replaced_values(self) -> int:
+        return sum(version.compiled.replaced_values for version in self._in_engine)
+
+    async def load(self, name: str, source: str, may_displace: bool) -> Version:
+        """Compile and serve an adapter. If anything fails, what had the name keeps it."""
+        async with self._changing:
+            self._check_name(name)
+            compiled = await asyncio.to_thread(self._compiler.compile, source)
+            return await self.install(name, compiled, may_displace)
+
+    async def install(self, name: str, compiled: CompiledAdapter, may_displace: bool) -> Version:
+        """`may_displace` lets it take the name from an adapter that came from another folder."""
+        try:
+            self._check_name(name)
+            old = self._served.get(name)
+            if old and old.compiled.digest == compiled.digest:
+                return old
+            if old and old.compiled.source != compiled.source and not may_displace:
+                raise AdapterRefusedError(
+                    f"The adapter from {old.compiled.source} has that name: unload it first, "
+                    "or send load_inplace."
+                )
+            new = await self._send_to_engine(name, compiled)
+        finally:
+            compiled.file.unlink(missing_ok=True)
+        self._served[name] = new
+        log.info(
+            "Serving %r: %s, rank %d, %.12s.", name, compiled.kind, compiled.rank, compiled.digest
+        )
+        if old:
+            await self._release(old)
+        return new
+
+    async def unload(self, name: str) -> None:
+        async with self._changing:
+            version = self._find(name, "lora_name")
+            del self._served[name]
+            log.info("No longer serving %r.", name)
+            await self._release(version)
+
+    @asynccontextmanager
+    async def lease(self, name: str | None) -> AsyncIterator[Version | None]:
+        """Hold the current version of an adapter. The base model's names give None."""
+        if name is None or name in self._base_names:
+            yield None
+            return
+        version = self._find(name, "model")
+        version.holders += 1
+        try:
+            yield version
+        finally:
+            await self._release(version)
+
+    def _find(self, name: str, param: str) -> Version:
+        if name not in self._served:
+            known = {*self._served, *self._base_names} - {name}
+            hint = did_you_mean(name, known) or " GET /v1/models lists the names."
+            raise ModelNotFoundError(f"No adapter or model is named {quoted(name)}.{hint}", param)
+        return self._served[name]
+
+    def _check_name(self, name: str) -> None:
+        try:
+            check_model_name(name)
+        except ValueError as error:
+            raise AdapterRefusedError(f"Its name will not do: {error}.") from error
+        if name in self._base_names:
+            raise AdapterRefusedError("Its name is the base model's: choose another.")
+        if name not in self._served and len(self._served) >= MAX_ADAPTERS:
+            raise AdapterRefusedError(
+                f"The limit of {MAX_ADAPTERS} adapters is reached: unload one."
+            )
+
+    async def _send_to_engine(self, name: str, compiled: CompiledAdapter) -> Version:
+        if self._capacity is None:
+            raise AdapterRefusedError("The engine has no room for adapters: give --lora-dir.")
+        check_fits(compiled, [version.compiled for version in self._in_engine], self._capacity)
+        adapter = EngineAdapter(next(self._ids), name, compiled.digest, compiled.changes_vision)
+        await self._engine.load_adapter(adapter, compiled.file)
+        version = Version(compiled, adapter)
+        self._in_engine.add(version)
+        return version
+
+    async def _release(self, version: Version) -> None:
+        version.holders -= 1
+        if version.holders == 0:
+            self._in_engine.remove(version)
+            with suppress(EngineError):  # A dead engine holds no memory.
+                await asyncio.shield(self._engine.unload_adapter(version.in_engine))

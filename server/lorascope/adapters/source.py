@@ -1,0 +1,85 @@
+"""Finding an adapter's files, and taking a copy that cannot change while it is read."""
+
+import hashlib
+import logging
+import re
+from pathlib import Path
+
+from lorascope.checkpoint import prompt_files
+from lorascope.checkpoint.hub import Location
+from lorascope.core import GIB, MIB, format_bytes
+from lorascope.errors import AdapterRefusedError
+
+log = logging.getLogger(__name__)
+
+CONFIG_FILE = "adapter_config.json"
+WEIGHT_FILES = ("adapter_model.safetensors", "adapter_model.bin")
+FILE_NAMES = (CONFIG_FILE, *WEIGHT_FILES, *prompt_files.FILE_NAMES)
+MAX_FILE_BYTES = 32 * GIB
+
+Signature = tuple[tuple[str, int, int, int], ...]
+
+
+def fetch(source: str) -> Path:
+    """The folder with the adapter's files, for a path or a hub id."""
+    given = Location(source).fetch(FILE_NAMES)
+    folder = adapter_folder(given)
+    if folder != given:
+        log.info("%s is a trainer's output: using %s.", source, folder.relative_to(given))
+    return folder
+
+
+def adapter_folder(folder: Path) -> Path:
+    """`folder` itself if it holds an adapter, else the newest checkpoint in it."""
+    if (folder / CONFIG_FILE).exists():
+        return folder
+    steps = {
+        int(match[1]): child
+        for child in folder.glob("checkpoint-*")
+        if (match := re.fullmatch(r"checkpoint-([0-9]+)", child.name)) and child.is_dir()
+    }
+    newest = steps[max(steps)] if steps else folder
+    # ms-swift's own format has a folder for each adapter.
+    return newest / "default" if (newest / "default" / CONFIG_FILE).exists() else newest
+
+
+def signature(folder: Path) -> Signature:
+    """Changes whenever one of the adapter's files does."""
+    stats = ((str(file), file.stat()) for file in _files(folder))
+    return tuple((name, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for name, stat in stats)
+
+
+def snapshot(folder: Path, copy: Path) -> str:
+    """Copy the adapter's files into `copy`, and return the digest of their content."""
+    before = signature(folder)
+    files = _files(folder)
+    names = {file.name for file in files}
+    if CONFIG_FILE not in names:
+        raise AdapterRefusedError(f"{folder} has no {CONFIG_FILE}: give a folder that PEFT saved.")
+    if names.isdisjoint(WEIGHT_FILES):
+        raise AdapterRefusedError(f"{folder} has no {' or '.join(WEIGHT_FILES)}: copy it there.")
+    listing = "".join(f"{_copy(file, copy / file.name)}  {file.name}\n" for file in files)
+    if signature(folder) != before:
+        raise AdapterRefusedError(f"{folder} is still being written: load it when it is complete.")
+    return hashlib.sha256(listing.encode()).hexdigest()
+
+
+def _files(folder: Path) -> list[Path]:
+    names = {name for name in FILE_NAMES if (folder / name).is_file()}
+    if names.issuperset(WEIGHT_FILES):
+        names.remove(WEIGHT_FILES[1])  # PEFT prefers safetensors too.
+    return [folder / name for name in sorted(names)]
+
+
+def _copy(file: Path, target: Path) -> str:
+    if (size := file.stat().st_size) > MAX_FILE_BYTES:
+        raise AdapterRefusedError(
+            f"{file.name} has {format_bytes(size)}, and the limit is "
+            f"{format_bytes(MAX_FILE_BYTES)}: serve it as a model of its own."
+        )
+    digest = hashlib.sha256()
+    with file.open("rb") as reader, target.open("wb") as writer:
+        while block := reader.read(MIB):
+            digest.update(block)
+            writer.write(block)
+    return digest.hexdigest()

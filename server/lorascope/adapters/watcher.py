@@ -1,0 +1,67 @@
+"""Keeping the registry in step with the adapter folders."""
+
+import asyncio
+import logging
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+
+from lorascope.adapters.compiler import CompiledAdapter
+from lorascope.adapters.folders import AdapterFolders
+from lorascope.adapters.registry import AdapterRegistry
+from lorascope.errors import AdapterBudgetError, LorascopeError, ModelNotFoundError
+
+log = logging.getLogger(__name__)
+
+
+class Watcher:
+    def __init__(self, folders: AdapterFolders, registry: AdapterRegistry) -> None:
+        self._folders = folders
+        self._registry = registry
+        self._waiting: dict[str, tuple[Path, int]] = {}  # For memory, and what was in use then.
+
+    async def install(self, found: Mapping[str, CompiledAdapter]) -> None:
+        """Serve what was compiled before the engine started."""
+        for name, compiled in found.items():
+            try:
+                await self._registry.install(name, compiled, may_displace=False)
+            except LorascopeError as error:
+                self._note_refusal(name, Path(compiled.source), error)
+
+    async def follow(self) -> None:
+        while True:
+            await asyncio.sleep(self._folders.quiet_seconds / 4)
+            await self.catch_up()
+
+    async def catch_up(self) -> None:
+        in_use = self._registry.replaced_values
+        retries = {name: path for name, (path, then) in self._waiting.items() if in_use < then}
+        changes = retries | await asyncio.to_thread(self._folders.changes)
+        for name, folder in changes.items():
+            self._waiting.pop(name, None)
+            await (self._load(name, folder) if folder else self._unload(name))
+
+    async def _load(self, name: str, folder: Path) -> None:
+        try:
+            await self._registry.load(name, str(folder), may_displace=self._is_ours(name))
+        except LorascopeError as error:
+            self._note_refusal(name, folder, error)
+        except Exception:  # Not even a fault of ours may stop the other folders being followed.
+            log.exception("Not serving %r from %s.", name, folder)
+
+    async def _unload(self, name: str) -> None:
+        if self._is_ours(name):
+            with suppress(ModelNotFoundError):
+                await self._registry.unload(name)
+
+    def _is_ours(self, name: str) -> bool:
+        """A flag or a client may have given the name to an adapter from somewhere else."""
+        version = self._registry.served.get(name)
+        own = (str(root / name) for root in self._folders.roots)
+        return version is not None and version.compiled.source in own
+
+    def _note_refusal(self, name: str, folder: Path, error: LorascopeError) -> None:
+        kept = " Its previous version stays in service." if name in self._registry.served else ""
+        log.warning("Refused the adapter %r in %s. %s%s", name, folder, error, kept)
+        if isinstance(error, AdapterBudgetError):
+            self._waiting[name] = (folder, self._registry.replaced_values)

@@ -1,0 +1,1 @@
+"""Reading the folders that transformers and PEFT write. Nothing here writes to them."""

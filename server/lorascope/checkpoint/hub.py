@@ -1,0 +1,46 @@
+"""Finding a folder on this machine or on the Hugging Face Hub."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import huggingface_hub
+
+from lorascope.errors import UnreadableFileError, quoted
+
+HUB_ID = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*")
+
+
+@dataclass(frozen=True)
+class Location:
+    """A folder or a hub id."""
+
+    name: str
+    revision: str | None = None
+    cache: str | None = None
+
+    def fetch(self, patterns: Sequence[str]) -> Path:
+        """The folder, in which the top-level files that match `patterns` are now present."""
+        folder = Path(self.name).expanduser()
+        if folder.is_dir():
+            return folder.absolute()
+        if folder.exists():
+            raise UnreadableFileError(f"{self.name} is a file: give the folder that holds it.")
+        if not HUB_ID.fullmatch(self.name):
+            raise UnreadableFileError(f"There is no folder {self.name}: check the path.")
+        try:
+            downloaded = huggingface_hub.snapshot_download(
+                self.name,
+                revision=self.revision,
+                cache_dir=self.cache,
+                allow_patterns=list(patterns),
+                ignore_patterns=["*/*"],
+            )
+        except Exception as error:  # The hub client has no common base class for these.
+            cause = quoted(str(error).strip().partition("\n")[0])
+            raise UnreadableFileError(
+                f"{self.name} is not a folder, and the Hugging Face Hub did not deliver it "
+                f"({cause}): check the name, and HF_TOKEN if it is private."
+            ) from error
+        return Path(downloaded)

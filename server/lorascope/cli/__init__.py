@@ -1,0 +1,1 @@
+"""The `lorascope` command. Heavy imports wait until they are needed, so `--help` is instant."""

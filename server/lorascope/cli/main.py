@@ -1,0 +1,38 @@
+"""The entry point."""
+
+import argparse
+import logging
+import sys
+from collections.abc import Sequence
+from importlib.metadata import version
+
+from lorascope.cli import check, serve
+from lorascope.cli.options import dashed
+from lorascope.errors import LorascopeError
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(
+        "lorascope", description="Serve a vision-language model and its adapters on vLLM."
+    )
+    parser.add_argument("--version", action="version", version=version("lorascope"))
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    serve.add_command(commands.add_parser)
+    check.add_command(commands.add_parser)
+    words = sys.argv[1:] if argv is None else argv
+    arguments, others = parser.parse_known_args([dashed(word) for word in words])
+    _log_to_terminal()
+    try:
+        status: int = arguments.run(arguments, others)
+    except LorascopeError as error:
+        print(f"lorascope: {error}", file=sys.stderr)
+        return 2
+    return status
+
+
+def _log_to_terminal() -> None:
+    handler = logging.StreamHandler()
+    handler.setFormatter(logging.Formatter("%(asctime)s %(message)s", "%H:%M:%S"))
+    logger = logging.getLogger("lorascope")
+    logger.handlers = [handler]
+    logger.setLevel(logging.INFO)

@@ -1,0 +1,133 @@
+"""Settings from the command line, the environment and a config file, in that order of rank."""
+
+import argparse
+import re
+import shlex
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, get_origin
+
+import yaml
+from pydantic import ValidationError
+
+from lorascope.core import MIB
+from lorascope.errors import StartupError, quoted
+from lorascope.settings import EngineFlags, Settings
+
+ENVIRONMENT_PREFIX = "LORASCOPE_"
+MAX_CONFIG_BYTES = MIB
+# Kubernetes sets these in every pod for a Service whose name starts like our prefix.
+SERVICE_LINK = re.compile(r"SERVICE_(HOST|PORT)|PORT_\d+_|PORT=(tcp|udp)://")
+LIST_FIELDS = [
+    name for name, f in Settings.model_fields.items() if get_origin(f.annotation) is tuple
+]
+
+
+def dashed(word: str) -> str:
+    """As in vLLM, dashes and underscores are alike in a flag's name."""
+    return re.sub(r"^--[\w-]+", lambda flag: flag[0].replace("_", "-"), word)
+
+
+def add_flags(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--config", metavar="FILE", help="a YAML file keyed by flag names")
+    for name, field in Settings.model_fields.items():
+        options: dict[str, Any] = {"default": argparse.SUPPRESS, "help": field.description}
+        if field.annotation is bool:
+            options["action"] = argparse.BooleanOptionalAction
+        else:
+            options["metavar"] = name.rpartition("_")[2].upper()
+        if name in LIST_FIELDS:
+            options |= {"nargs": "+", "action": "extend"}
+        if field.default and not field.is_required():
+            options["help"] += f" (default: {field.default})"
+        parser.add_argument(dashed(f"--{name}"), **options)
+
+
+def resolve(
+    arguments: argparse.Namespace, others: Sequence[str], environment: Mapping[str, str]
+) -> tuple[Settings, EngineFlags]:
+    """`others` are the words that our parser left: MODEL, then vLLM's flags."""
+    typed = _ours(vars(arguments))
+    if others and not others[0].startswith("-"):
+        if typed.setdefault("model", others[0]) != others[0]:
+            raise StartupError(f"Two models are given, {others[0]} and {typed['model']}: give one.")
+        others = others[1:]
+    variables = _read_environment(environment)
+    config_file = variables.pop("config", None)
+    config = _read_config(Path(path)) if (path := arguments.config or config_file) else {}
+    from_environment = {
+        k: _split(v) if k in LIST_FIELDS else v for k, v in _ours(variables).items()
+    }
+    settings = _validate(_ours(config) | from_environment | typed)
+    if environment.get("VLLM_API_KEY"):
+        raise StartupError(
+            "VLLM_API_KEY is set, but Lorascope does not check keys: unset it, "
+            "and check them in a proxy."
+        )
+    return settings, EngineFlags(_theirs(config), _theirs(variables), tuple(others))
+
+
+def _ours(values: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in values.items() if key in Settings.model_fields}
+
+
+def _theirs(values: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in values.items() if key not in Settings.model_fields}
+
+
+def _split(words: str) -> list[str]:
+    try:
+        return shlex.split(words)
+    except ValueError as error:
+        raise StartupError(f"The variable's value {quoted(words)} has an open quote.") from error
+
+
+def _read_environment(environment: Mapping[str, str]) -> dict[str, str]:
+    return {
+        name.removeprefix(ENVIRONMENT_PREFIX).lower(): value
+        for name, value in environment.items()
+        if name.startswith(ENVIRONMENT_PREFIX) and value
+        if not SERVICE_LINK.search(f"{name}={value}")
+    }
+
+
+def _read_config(path: Path) -> dict[str, Any]:
+    try:
+        with path.expanduser().open("rb") as file:
+            content = file.read(MAX_CONFIG_BYTES + 1)
+        if len(content) > MAX_CONFIG_BYTES:
+            raise StartupError(f"{path} is over the limit of 1 MiB for a config file.")
+        document = yaml.safe_load(content) or {}  # From bytes, it detects the encoding.
+        tree = yaml.compose(content, yaml.SafeLoader)
+    except OSError as error:
+        raise StartupError(f"Cannot read the config file {path}: {error.strerror}.") from error
+    except (yaml.YAMLError, ValueError, RecursionError) as error:
+        raise StartupError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from error
+    if not isinstance(document, dict):
+        raise StartupError(f"{path} must hold lines such as `port: 8000`, not {quoted(document)}.")
+    keys = [_key(key.value) for key, _ in tree.value] if tree and document else []
+    if repeated := sorted({key for key in keys if keys.count(key) > 1}):
+        raise StartupError(f"{path} sets {dashed(f'--{repeated[0]}')} twice: keep one.")
+    return {_key(key): value for key, value in document.items() if value is not None}
+
+
+def _key(spelling: object) -> str:
+    return str(spelling).strip().removeprefix("--").replace("-", "_").lower()
+
+
+def _validate(values: Mapping[str, Any]) -> Settings:
+    if "model" not in values:
+        raise StartupError("No model is given: write `lorascope serve MODEL`, then the flags.")
+    try:
+        return Settings.model_validate(values)
+    except ValidationError as error:
+        fault = error.errors()[0]
+        rule = fault["msg"].removeprefix("Value error, ")
+        rule = rule[:1].lower() + rule[1:]
+        if not fault["loc"]:
+            raise StartupError(f"The flags conflict: {rule}.") from error
+        flag, *steps = fault["loc"]
+        inner = "".join(f" {step}" for step in steps if isinstance(step, str))
+        raise StartupError(
+            f"{dashed(f'--{flag}')}{inner} cannot be {quoted(fault['input'])}: {rule}."
+        ) from error

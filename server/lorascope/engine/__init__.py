@@ -1,0 +1,1 @@
+"""The narrow interface to inference, and its one implementation, on vLLM."""

@@ -1,0 +1,86 @@
+"""Passing the flags that are not ours to vLLM's own parser."""
+
+import argparse
+import json
+import logging
+from collections.abc import Collection, Iterator
+from typing import Any, NoReturn
+
+from vllm.engine.arg_utils import AsyncEngineArgs
+from vllm.utils.argparse_utils import FlexibleArgumentParser
+
+from lorascope.errors import StartupError, did_you_mean
+from lorascope.settings import EngineFlags, Settings
+
+log = logging.getLogger(__name__)
+
+# vLLM's front end reads these, and ours replaces it.
+NOT_HONOURED = (
+    "allowed_local_media_path",
+    "allowed_media_domains",
+    "default_mm_loras",
+    "enable_mm_embeds",
+    "lora_dtype",
+    "lora_target_modules",
+    "media_io_kwargs",
+    "reasoning_parser",
+    "skip_tokenizer_init",
+    "worker_extension_cls",
+)
+TRUE_WORDS, FALSE_WORDS = ("true", "yes", "on", "1"), ("false", "no", "off", "0")
+
+
+class _Parser(FlexibleArgumentParser):  # type: ignore[misc]
+    def error(self, message: str) -> NoReturn:
+        raise StartupError(f"{message[:1].upper()}{message[1:]}.")
+
+
+def parse_engine_flags(flags: EngineFlags, model: str) -> Any:
+    """vLLM's `AsyncEngineArgs` for `model`."""
+    parser = AsyncEngineArgs.add_cli_args(_Parser(allow_abbrev=False))
+    # None tells that the user made no choice. The processor cache would hand one adapter's
+    # tagged image to another.
+    parser.set_defaults(model=model, enforce_eager=None, mm_processor_cache_gb=0)
+    actions = {flag: action for action in parser._actions for flag in action.option_strings}
+    words = list(flags.command_line)
+    for word in words:
+        if word.startswith("--"):
+            _check_known(_flag(word.partition("=")[0].partition(".")[0]), actions)
+    stored = {_flag(key): value for key, value in flags.config.items()}
+    for key, value in flags.environment.items():
+        if _flag(key) in actions:
+            stored[_flag(key)] = value
+        else:
+            log.warning("LORASCOPE_%s names no flag, and has no effect.", key.upper())
+    base = [word for flag, value in stored.items() for word in _as_words(flag, value, actions)]
+    arguments = parser.parse_args(words, namespace=parser.parse_args(base))
+    for name in NOT_HONOURED:
+        if getattr(arguments, name) != parser.get_default(name):
+            raise StartupError(f"Lorascope does not support {_flag(name)}: remove it.")
+    return AsyncEngineArgs.from_cli_args(arguments)
+
+
+def _flag(key: str) -> str:
+    return "--" + key.removeprefix("--").replace("_", "-")
+
+
+def _check_known(flag: str, known: Collection[str]) -> None:
+    if flag not in known:
+        hint = did_you_mean(flag, [*known, *map(_flag, Settings.model_fields)])
+        raise StartupError(f"There is no flag or config key {flag}.{hint}")
+
+
+def _as_words(flag: str, value: Any, actions: dict[str, argparse.Action]) -> Iterator[str]:
+    """A value from the config file or the environment, as it would be typed."""
+    _check_known(flag, actions)
+    action = actions[flag]
+    if action.nargs != 0:
+        values = value if isinstance(value, list) and action.nargs in ("+", "*") else [value]
+        yield flag
+        yield from (v if isinstance(v, str) else json.dumps(v, default=str) for v in values)
+    elif str(value).lower() in TRUE_WORDS:
+        yield flag
+    elif str(value).lower() in FALSE_WORDS:
+        yield from (opposite for opposite in action.option_strings[:2] if opposite != flag)
+    else:
+        raise StartupError(f"{flag} must be true or false, not {value!r}.")

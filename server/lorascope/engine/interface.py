@@ -1,0 +1,51 @@
+"""All that the rest of the daemon knows of the engine."""
+
+from collections.abc import AsyncIterator, Mapping
+from contextlib import AbstractAsyncContextManager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Protocol
+
+from PIL.Image import Image
+
+from lorascope.core import ImageChunk, Output, Prompt, Sampling
+
+
+@dataclass(frozen=True)
+class AdapterCapacity:
+    """The room for adapters, which is fixed when the engine starts."""
+
+    slots: int
+    max_rank: int
+    affine_language_layers: bool
+    replacement_bytes: int
+    value_bytes: int  # Of one number in the engine's format.
+
+
+@dataclass(frozen=True)
+class EngineAdapter:
+    id: int  # Never used twice.
+    name: str
+    digest: str
+    changes_vision: bool
+
+
+class Engine(Protocol):
+    max_model_len: int
+    max_images: int
+
+    @property
+    def is_alive(self) -> bool: ...
+
+    def prepare_image(self, image: Image, digest: str, options: Mapping[str, Any]) -> ImageChunk:
+        """Run the model's image processor. It blocks, and may run on several threads at once."""
+
+    def generate(
+        self, request_id: str, prompt: Prompt, sampling: Sampling, adapter: EngineAdapter | None
+    ) -> AbstractAsyncContextManager[AsyncIterator[Output]]:
+        """Entering submits the request or refuses it. Leaving aborts whatever is unfinished."""
+
+    async def load_adapter(self, adapter: EngineAdapter, compiled: Path) -> None:
+        """Take a compiled adapter whole or refuse it. The file is not needed afterwards."""
+
+    async def unload_adapter(self, adapter: EngineAdapter) -> None: ...

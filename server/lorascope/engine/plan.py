@@ -1,0 +1,174 @@
+"""From flags to a vLLM configuration, before any weights load."""
+
+import logging
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict
+from functools import cached_property
+from importlib.metadata import version
+from typing import Any
+
+from vllm import envs
+from vllm.exceptions import VLLMError
+from vllm.model_executor.model_loader import get_model_architecture
+from vllm.platforms import current_platform
+from vllm.tokenizers import cached_tokenizer_from_config
+from vllm.usage.usage_lib import UsageContext
+
+from lorascope.checkpoint.hub import Location
+from lorascope.checkpoint.model import Checkpoint
+from lorascope.engine import cpu
+from lorascope.engine.flags import parse_engine_flags
+from lorascope.engine.interface import AdapterCapacity
+from lorascope.errors import StartupError
+from lorascope.families.family import Family
+from lorascope.plugin.options import CONFIG_KEY, PluginOptions
+from lorascope.settings import EngineFlags, Settings
+
+log = logging.getLogger(__name__)
+
+SPARE_CACHE_TOKENS = 512  # The cache is cut into blocks, and vLLM keeps one for itself.
+RANK_STEP = 8  # vLLM's kernels load ranks in aligned groups.
+
+
+class EnginePlan:
+    def __init__(self, settings: Settings, flags: EngineFlags) -> None:
+        self.is_cpu = bool(current_platform.is_cpu())
+        if not current_platform.device_type:
+            raise StartupError(
+                "This build of vLLM finds no device: check the GPU driver, "
+                "or install the CPU build with `make install DEVICE=cpu`."
+            )
+        self._args = parse_engine_flags(flags, os.path.expanduser(settings.model))  # noqa: PTH111
+        self._args.served_model_name = list(settings.base_names)
+        self.checkpoint = Checkpoint(
+            Location(settings.model, self._args.revision, self._args.download_dir)
+        )
+        if self.is_cpu:
+            self._choose_cpu_defaults()
+        self._args.enforce_eager = bool(self._args.enforce_eager)
+        with _as_startup_error():
+            self._model_config = self._args.create_model_config()
+
+    @property
+    def value_bytes(self) -> int:
+        return int(self._model_config.dtype.itemsize)
+
+    @cached_property
+    def tokenizer(self) -> Any:
+        with _as_startup_error():
+            return cached_tokenizer_from_config(self._model_config)
+
+    def placeholder(self, family: Family) -> str | None:
+        """The text that stands for a picture; None if the model takes none."""
+        if not self._model_config.is_multimodal_model:
+            return None
+        if family.placeholder:
+            return family.placeholder
+        model_class, _ = get_model_architecture(self._model_config)
+        try:
+            return model_class.get_placeholder_str("image", 1) or None
+        except ValueError:  # It takes sound or video only.
+            return None
+
+    def vllm_config(self, family: Family, capacity: AdapterCapacity | None) -> Any:
+        args = self._args
+        if capacity is not None and args.enable_lora is False:
+            raise StartupError("--no-enable-lora contradicts the adapters given: remove it.")
+        args.enable_lora = capacity is not None
+        args.worker_extension_cls = "lorascope.plugin.worker.WorkerExtension"
+        if capacity is not None:
+            self._make_room(family, capacity)
+        if args.nnodes == 1 and args.distributed_executor_backend != "ray":
+            os.environ.setdefault("VLLM_HOST_IP", "127.0.0.1")
+        with _as_startup_error():
+            config = args.create_engine_config(UsageContext.OPENAI_API_SERVER)
+        if capacity is not None and (flags := bypassing_options(config)):
+            raise StartupError(
+                f"With {', '.join(flags)}, vLLM could answer without part of an adapter: "
+                "start without that."
+            )
+        if self.is_cpu and config.cache_config.kv_cache_memory_bytes is None:
+            config.cache_config.kv_cache_memory_bytes = self._cpu_cache_bytes(config)
+        return config
+
+    def _make_room(self, family: Family, capacity: AdapterCapacity) -> None:
+        args = self._args
+        args.max_loras, args.max_cpu_loras = capacity.slots, None
+        # Without pictures, vLLM embeds inside the compiled graph unless this is on.
+        args.enable_prompt_embeds |= not self._model_config.supports_multimodal_inputs
+        options = PluginOptions(
+            version=version("lorascope"),
+            modules=family.modules,
+            max_rank=-(-capacity.max_rank // RANK_STEP) * RANK_STEP,
+            affine_tables=capacity.affine_language_layers,
+            replacement_bytes=capacity.replacement_bytes,
+            slot_tables=not self.is_cpu,
+        )
+        given = args.additional_config
+        args.additional_config = given | {CONFIG_KEY: asdict(options) | given.get(CONFIG_KEY, {})}
+
+    def _choose_cpu_defaults(self) -> None:
+        args = self._args
+        if args.enforce_eager is None:
+            args.enforce_eager = True  # Compiling adds minutes to the first start.
+        if "VLLM_CPU_OMP_THREADS_BIND" not in os.environ:
+            threads = cpu.thread_environment(cpu.usable_cores(), args.tensor_parallel_size)
+            os.environ.update(threads | {k: os.environ[k] for k in threads if k in os.environ})
+        is_quantized = args.quantization or "quantization_config" in self.checkpoint.config
+        is_open = args.dtype == "auto" and not is_quantized
+        if is_open and cpu.prefers_float32(self._weight_bytes, cpu.free_memory()):
+            log.info("This CPU has no bfloat16 instructions, so float32 is faster: using it.")
+            args.dtype = "float32"
+
+    @property
+    def _weight_bytes(self) -> int:
+        return sum(file.stat().st_size for file in self.checkpoint.weight_files)
+
+    def _cpu_cache_bytes(self, config: Any) -> int:
+        model, parallel = config.model_config, config.parallel_config
+        values = 2 * model.get_num_layers(parallel) * model.get_num_kv_heads(parallel)
+        token_bytes = values * model.get_head_size() * self.value_bytes
+        free = cpu.free_memory() - self._weight_bytes * self.value_bytes // 2
+        return cpu.cache_bytes(
+            token_bytes * (model.max_model_len + SPARE_CACHE_TOKENS), free // parallel.world_size
+        )
+
+
+def bypassing_options(config: Any) -> list[str]:
+    """The options in force that go around the plugin, or that it has never run with."""
+    model, parallel, compilation = (
+        config.model_config,
+        config.parallel_config,
+        config.compilation_config,
+    )
+    images = model.multimodal_config
+    in_force = {
+        "cudagraph_mm_encoder": compilation.cudagraph_mm_encoder,
+        "compile_mm_encoder": compilation.compile_mm_encoder,
+        "--enable-tower-connector-lora": config.lora_config.enable_tower_connector_lora,
+        "--fully-sharded-loras": config.lora_config.fully_sharded_loras,
+        "--mm-processor-cache-gb": images is not None and images.mm_processor_cache_gb > 0,
+        "--pipeline-parallel-size": parallel.pipeline_parallel_size > 1,
+        "--data-parallel-size": parallel.data_parallel_size > 1,
+        "--prefill-context-parallel-size": parallel.prefill_context_parallel_size > 1,
+        "--enable-dbo": parallel.use_ubatching,
+        "--speculative-config": config.speculative_config is not None,
+        "--ec-transfer-config": config.ec_transfer_config is not None,
+        "--kv-sharing-fast-prefill": config.cache_config.kv_sharing_fast_prefill,
+        "head_dtype": model.head_dtype != model.dtype,
+        "VLLM_LORA_ENABLE_DUAL_STREAM": envs.VLLM_LORA_ENABLE_DUAL_STREAM,
+        "VLLM_USE_V2_MODEL_RUNNER": config.use_v2_model_runner,
+    }
+    return [name for name, is_on in in_force.items() if is_on]
+
+
+@contextmanager
+def _as_startup_error() -> Iterator[None]:
+    try:
+        yield
+    except (ValueError, OSError, NotImplementedError, VLLMError) as error:
+        faults = error.errors() if hasattr(error, "errors") else [{"msg": str(error)}]
+        cause = " ".join(fault["msg"].removeprefix("Value error, ") for fault in faults)
+        raise StartupError(f"vLLM refuses this set-up: {cause}") from error

@@ -1,0 +1,126 @@
+"""Core values to vLLM's, and back."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+from vllm import SamplingParams
+from vllm.inputs.engine import mm_input, tokens_input
+from vllm.lora.request import LoRARequest
+from vllm.multimodal.inputs import (
+    MultiModalFieldElem,
+    MultiModalKwargsItem,
+    MultiModalKwargsItems,
+    MultiModalSharedField,
+)
+from vllm.sampling_params import RequestOutputKind
+
+from lorascope.core import ImageChunk, Logprob, Output, Prompt, Sampling
+from lorascope.engine.interface import EngineAdapter
+from lorascope.errors import EngineError
+from lorascope.plugin.options import IMAGE_TAG
+
+DEFAULTED_FIELDS = (
+    "temperature",
+    "top_p",
+    "top_k",
+    "min_p",
+    "presence_penalty",
+    "frequency_penalty",
+    "repetition_penalty",
+)
+
+
+@dataclass(frozen=True)
+class ImageFeatures:
+    item: Any  # The processor's tensors.
+    span: Any  # Where the embeddings go among the chunk's ids.
+    key: str
+
+
+def lora_request(adapter: EngineAdapter | None) -> Any:
+    """vLLM shows the name in its metrics, and keys its prefix cache on the name and the path."""
+    if adapter is None:
+        return None
+    return LoRARequest(adapter.name, adapter.id, lora_path=_cache_key(adapter))
+
+
+def _cache_key(adapter: EngineAdapter) -> str:
+    return f"{adapter.digest}-{adapter.id}"
+
+
+def engine_input(prompt: Prompt, adapter: EngineAdapter | None) -> Any:
+    """A finished input, so that vLLM neither sees nor re-encodes any text."""
+    images: list[ImageFeatures] = []
+    offset = 0
+    for chunk in prompt.chunks:
+        if isinstance(chunk, ImageChunk):
+            span = replace(chunk.features.span, offset=offset + chunk.features.span.offset)
+            images.append(_tagged(replace(chunk.features, span=span), adapter))
+        offset += len(chunk.ids)
+    if not images:
+        return tokens_input(prompt.ids)
+    return mm_input(
+        prompt.ids,
+        MultiModalKwargsItems({"image": [image.item for image in images]}),
+        {"image": [image.key for image in images]},
+        {"image": [image.span for image in images]},
+    )
+
+
+def _tagged(image: ImageFeatures, adapter: EngineAdapter | None) -> ImageFeatures:
+    """An adapter that leaves the vision side alone shares the base model's encodings."""
+    if adapter is None or not adapter.changes_vision:
+        return image
+    shared = MultiModalSharedField(batch_size=1, keep_on_cpu=True)
+    tag = MultiModalFieldElem(torch.tensor([adapter.id]), shared)
+    item = MultiModalKwargsItem({**image.item, IMAGE_TAG: tag})
+    return replace(image, item=item, key=f"{_cache_key(adapter)}-{image.key}")
+
+
+def sampling_params(sampling: Sampling, defaults: Mapping[str, Any], room: int) -> Any:
+    chosen = {name: getattr(sampling, name) for name in DEFAULTED_FIELDS}
+    values = {name: defaults[name] for name in DEFAULTED_FIELDS if name in defaults}
+    values |= {name: value for name, value in chosen.items() if value is not None}
+    # OpenAI takes these two ways of asking for the likeliest token; vLLM refuses them.
+    if values.get("top_p") == 0 or (values.get("temperature") == 0 and sampling.n > 1):
+        values |= {"temperature": 1.0, "top_p": 1.0, "top_k": 1}
+    default_tokens = max(defaults.get("max_tokens", room), sampling.min_tokens)
+    return SamplingParams(
+        **values,
+        n=sampling.n,
+        max_tokens=sampling.max_tokens or min(default_tokens, room),
+        min_tokens=sampling.min_tokens,
+        seed=sampling.seed,
+        logit_bias=dict(sampling.logit_bias) or None,
+        stop=list(sampling.stop),
+        stop_token_ids=sorted(sampling.stop_token_ids),
+        ignore_eos=sampling.ignore_eos,
+        logprobs=sampling.top_logprobs,
+        output_kind=RequestOutputKind.DELTA,
+        skip_clone=True,
+    )
+
+
+def outputs(result: Any, top_logprobs: int | None) -> Iterator[Output]:
+    for choice in result.outputs:
+        if choice.finish_reason not in (None, "stop", "length"):
+            raise EngineError(f"The engine ended the request ({choice.finish_reason}): retry it.")
+        steps = list(zip(choice.token_ids, choice.logprobs or (), strict=False))
+        if choice.finish_reason == "stop" and not isinstance(choice.stop_reason, str):
+            steps = steps[:-1]  # The stop token is no part of the answer.
+        yield Output(
+            index=choice.index,
+            text=choice.text,
+            tokens=len(choice.token_ids),
+            logprobs=tuple(_logprob(token, step, top_logprobs or 0) for token, step in steps),
+            finish_reason=choice.finish_reason,
+            cached_tokens=result.num_cached_tokens or 0,
+        )
+
+
+def _logprob(token: int, candidates: Mapping[int, Any], count: int) -> Logprob:
+    plain = {n: Logprob(c.decoded_token or "", c.logprob) for n, c in candidates.items()}
+    likeliest = sorted(plain.values(), key=lambda candidate: -candidate.value)
+    return replace(plain[token], alternatives=tuple(likeliest[:count]))

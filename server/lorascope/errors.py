@@ -1,0 +1,104 @@
+"""Every failure that a user can meet. Each message names the cause and the remedy."""
+
+import difflib
+from collections.abc import Iterable, Sequence
+
+SHOWN_NAMES = 3
+SHOWN_CHARACTERS = 160
+
+
+class LorascopeError(Exception):
+    """A failure that is shown as its message, without a traceback."""
+
+
+class StartupError(LorascopeError):
+    """The flags, the model or the machine rule out starting."""
+
+
+class UnreadableFileError(LorascopeError):
+    """A file of a model or an adapter is missing, damaged or too large."""
+
+
+class TemplateError(LorascopeError):
+    """A chat template cannot produce prompts."""
+
+
+class EngineError(LorascopeError):
+    """The engine failed or has stopped."""
+
+
+class RequestError(LorascopeError):
+    """The request cannot be served as it is. `param` is the field at fault."""
+
+    def __init__(self, message: str, param: str | None = None) -> None:
+        super().__init__(message)
+        self.param = param
+
+
+class UnsupportedError(RequestError):
+    """The request asks for a feature that this server lacks."""
+
+
+class ModelNotFoundError(RequestError):
+    """No model or adapter has the requested name."""
+
+
+class ForbiddenError(RequestError):
+    """The route is closed on this server."""
+
+
+class BodyTooLargeError(RequestError):
+    """The request body is over the limit."""
+
+
+class ContextLengthError(RequestError):
+    """The prompt and the answer do not fit the model's context."""
+
+
+class ImageError(RequestError):
+    """The bytes are not a picture that the model can take."""
+
+
+class ImageUrlError(ImageError):
+    """The URL is malformed, or points where the server may not go."""
+
+
+class ImageEncodingError(ImageError):
+    """A data URL's base64 is damaged."""
+
+
+class ImageTooLargeError(ImageError):
+    """The picture has too many bytes or pixels."""
+
+
+class ImageDownloadError(ImageError):
+    """The picture's server did not deliver it."""
+
+
+class AdapterRefusedError(RequestError):
+    """The adapter cannot be served exactly, so none of it is."""
+
+    def __init__(self, *reasons: str) -> None:
+        super().__init__(" ".join(reasons))
+        self.reasons = reasons
+
+
+class AdapterBudgetError(AdapterRefusedError):
+    """The adapter is sound, but must wait until another one frees its memory."""
+
+
+def quoted(value: object) -> str:
+    """Show an outside value on one line of bounded length."""
+    text = repr(value)
+    return text if len(text) <= SHOWN_CHARACTERS else text[:SHOWN_CHARACTERS] + "..."
+
+
+def first_few(items: Sequence[str]) -> str:
+    hidden = len(items) - SHOWN_NAMES
+    return ", ".join(items[:SHOWN_NAMES]) + (f" and {hidden} more" if hidden > 0 else "")
+
+
+def did_you_mean(name: str, known: Iterable[str]) -> str:
+    """A sentence to append that suggests the nearest known name, if one is near."""
+    nearest = difflib.get_close_matches(name[:SHOWN_CHARACTERS], list(known), n=1)
+    return f" Did you mean {nearest[0]!r}?" if nearest else ""

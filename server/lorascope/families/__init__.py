@@ -1,0 +1,1 @@
+"""What differs between model families, as data: one YAML file each."""

@@ -1,0 +1,34 @@
+# Any model without a file of its own. The other files start from these values.
+# The template is the checkpoint's, and the placeholder the one that vLLM knows.
+
+low_detail:
+  max_edge: 512
+
+image_size_settings: [size, min_pixels, max_pixels]
+
+# The paths that each part goes by, without any leading "model.". A family's own are added.
+modules:
+  language:
+    - layers
+    - language_model.layers
+    - language_model.model.layers
+    - text_model.layers
+    - llm.model.layers
+  embedding:
+    - embed_tokens
+    - language_model.embed_tokens
+    - language_model.model.embed_tokens
+    - text_model.embed_tokens
+    - llm.model.embed_tokens
+  head:
+    - lm_head
+    - language_model.lm_head
+    - llm.lm_head
+  tower:
+    - vision_model
+    - vision_tower
+    - vision_tower.vision_model
+    - visual
+  projector:
+    - multi_modal_projector
+    - visual.merger

@@ -1,0 +1,1 @@
+"""From an image URL to what the model takes."""

@@ -1,0 +1,80 @@
+"""One name for a module, whatever the checkpoint, the trainer or vLLM calls it.
+
+A canonical name is a part of the model and the path within it: `language.3.mlp.up_proj`,
+`tower.encoder.layers.0.mlp.fc1`, `head`.
+"""
+
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from enum import StrEnum
+from typing import TypeVar
+
+T = TypeVar("T")
+
+# Levels that PEFT, torch.compile, DDP, FSDP, activation checkpointing, Lightning and TRL add.
+WRAPPERS = re.compile(
+    r"(?<![^.])(base_model\.model|base_layer|modules_to_save\.[^.]+|_orig_mod|module"
+    r"|_fsdp_wrapped_module|_checkpoint_wrapped_module|_forward_module|pretrained_model)\."
+)
+
+# A fused projection holds the rows of its members, in this order.
+FUSIONS = (
+    ("qkv_proj", ("q_proj", "k_proj", "v_proj")),
+    ("qkv", ("q_proj", "k_proj", "v_proj")),
+    ("gate_up_proj", ("gate_proj", "up_proj")),
+    ("gate_up_proj", ("w1", "w3")),
+)
+
+
+class Part(StrEnum):
+    LANGUAGE = "language"  # The decoder layers.
+    EMBEDDING = "embedding"
+    HEAD = "head"
+    TOWER = "tower"
+    PROJECTOR = "projector"
+    OTHER = "other"
+
+    @classmethod
+    def of(cls, canonical_name: str) -> "Part":
+        return cls(canonical_name.partition(".")[0])
+
+    @property
+    def is_vision(self) -> bool:
+        return self in (Part.TOWER, Part.PROJECTOR)
+
+
+class Naming:
+    def __init__(self, prefixes: Mapping[Part, Sequence[str]]) -> None:
+        """`prefixes` gives the paths of each part, without any leading `model.`."""
+        pairs = ((f"{prefix}.", part) for part in prefixes for prefix in prefixes[part])
+        self._longest_first = sorted(pairs, key=lambda pair: -len(pair[0]))
+
+    def canonical(self, name: str) -> str:
+        path = re.sub(r"^(model\.)+", "", unwrapped(name) + ".")
+        for prefix, part in self._longest_first:
+            if path.startswith(prefix):
+                return f"{part}.{path.removeprefix(prefix)}"[:-1]
+        return f"{Part.OTHER}.{path}"[:-1]
+
+    def index(self, named: Iterable[tuple[str, T]]) -> dict[str, T]:
+        """Key things by canonical name. A name that two of them share is left out."""
+        found: dict[str, T] = {}
+        ambiguous = set()
+        for name, thing in named:
+            canonical = self.canonical(name)
+            if found.setdefault(canonical, thing) is not thing:
+                ambiguous.add(canonical)
+        return {name: thing for name, thing in found.items() if name not in ambiguous}
+
+
+def unwrapped(name: str) -> str:
+    """The path as the bare model has it."""
+    return WRAPPERS.sub("", name + ".")[:-1]
+
+
+def fusions_of(module: str) -> Iterator[tuple[str, list[str]]]:
+    """Each fused projection, with its members, that `module` could be or be a member of."""
+    parent, _, leaf = module.rpartition(".")
+    for fused, members in FUSIONS:
+        if leaf == fused or leaf in members:
+            yield f"{parent}.{fused}", [f"{parent}.{member}" for member in members]

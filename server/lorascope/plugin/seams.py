@@ -1,0 +1,71 @@
+"""Every change that the plugin makes to vLLM's private parts.
+
+tests/engine/test_vllm_seams.py fails when an upgrade moves one of them.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from torch import Tensor, nn
+
+from lorascope.plugin.options import CONFIG_KEY
+
+Matmul = Callable[[Tensor], Tensor]
+Around = Callable[[Tensor, Matmul], Tensor]  # Gets the input and the unchanged operation.
+
+
+def install_adapter_manager() -> None:
+    """Both model runners build their LoRA manager through this module-level name."""
+    from vllm.v1.worker import lora_model_runner_mixin
+
+    lora_model_runner_mixin.LRUCacheWorkerLoRAManager = _new_manager
+
+
+def is_installed() -> bool:
+    from vllm.v1.worker import lora_model_runner_mixin
+
+    return lora_model_runner_mixin.LRUCacheWorkerLoRAManager is _new_manager
+
+
+def _new_manager(vllm_config: Any, device: Any, embedding_modules: Any) -> Any:
+    from vllm.lora.worker_manager import LRUCacheWorkerLoRAManager
+
+    from lorascope.plugin.manager import AdapterManager
+
+    extra = vllm_config.additional_config
+    if isinstance(extra, dict) and CONFIG_KEY in extra:
+        return AdapterManager(vllm_config, device)
+    return LRUCacheWorkerLoRAManager(vllm_config, device, embedding_modules)
+
+
+def manager_of(worker: Any) -> Any:
+    return worker.model_runner.lora_manager
+
+
+class _InterceptedMethod:
+    def __init__(self, inner: Any, around: Around) -> None:
+        self.inner = inner
+        self.around = around
+
+    def apply(self, layer: nn.Module, x: Tensor, bias: Tensor | None = None) -> Tensor:
+        return self.around(x, lambda x: self.inner.apply(layer, x, bias))
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.inner, name)
+
+
+def intercept_matmul(layer: Any, around: Around) -> None:
+    """`quant_method.apply` sees this rank's shard, before any reduction across ranks."""
+    layer.quant_method = _InterceptedMethod(layer.quant_method, around)
+    layer.requires_unquantized_input = True
+
+
+def intercept_forward(module: Any, around: Around) -> None:
+    forward = module.forward
+    module.forward = lambda x: around(x, forward)
+
+
+def intercept_image_encoding(model: Any, around: Callable[..., Any]) -> None:
+    """The runner ends a batch of images wherever a shared feature, such as our tag, changes."""
+    model.embed_multimodal = partial(around, model.embed_multimodal)

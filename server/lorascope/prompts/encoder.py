@@ -1,0 +1,101 @@
+"""Tokenizing a prompt so that only the template can write control tokens.
+
+Users' text is *shielded* before the template sees it, so every control token in the rendered
+prompt is the template's. Those are renamed to secret aliases, the shields are lifted, and the
+result goes through a tokenizer that knows the aliases but not the real spellings. The prompt is
+still tokenized in one piece, so the ids are those of the model's own tokenizer.
+"""
+
+import copy
+import re
+import secrets
+from collections.abc import Iterable
+from typing import Any
+
+from tokenizers import AddedToken
+
+IMAGE = -1  # Stands for a placeholder among token ids.
+
+
+class Encoder:
+    def __init__(self, tokenizer: Any, placeholder: str | None, markers: Iterable[str]) -> None:
+        """Control tokens are the tokenizer's special ones, the placeholder and `markers`."""
+        self._tokenizer = tokenizer
+        added = {token.content: token for token in tokenizer.added_tokens_decoder.values()}
+        spellings = {text for text, token in added.items() if token.special} | set(markers)
+        self._ids = {text: tokenizer.convert_tokens_to_ids(text) for text in spellings}
+        if placeholder:
+            self._ids[placeholder] = IMAGE
+        self._longest = max(map(len, self._ids), default=0)
+        self._control = _any_of(self._ids)
+        self._control_start = re.compile(f"(?={self._control.pattern})")
+        self._prefixes = {text[:end] for text in self._ids for end in range(1, len(text))}
+        # Digits pass unchanged through a template's filters and a tokenizer's normalizer.
+        self._secret = str(10**31 + secrets.randbelow(9 * 10**31))
+        self._shielded = re.compile(rf"{self._secret}(\d{{7}})")
+        self._aliases = {text: f"<{self._secret}:{n}>" for n, text in enumerate(self._ids)}
+        self._backend, self._real_ids = self._aliased_backend(added)
+
+    def shield(self, text: str) -> str:
+        """Hide each control token in `text`, and a trailing half that the next text could end."""
+        starts = {match.start() for match in self._control_start.finditer(text)}
+        for end in (len(text), len(text.rstrip())):
+            tail = range(max(0, end - self._longest), end)
+            starts.update(start for start in tail if text[start:end] in self._prefixes)
+        pieces, done = [], 0
+        for start in sorted(starts):
+            pieces += [text[done:start], f"{self._secret}{ord(text[start]):07d}"]
+            done = start + 1
+        return "".join(pieces) + text[done:]
+
+    def unshield(self, text: str) -> str:
+        return self._shielded.sub(lambda match: chr(int(match[1])), text)
+
+    def encode(self, rendered: str, add_special_tokens: bool) -> list[int]:
+        """The ids of a rendered prompt, with `IMAGE` for each placeholder."""
+        if self._backend is None:
+            return self._encode_in_pieces(rendered, add_special_tokens)
+        text = self.unshield(self._control.sub(lambda match: self._aliases[match[0]], rendered))
+        # Unlike `encode`, the batch call lets other threads run.
+        [encoding] = self._backend.encode_batch_fast([text], add_special_tokens=add_special_tokens)
+        return [self._real_ids.get(token, token) for token in encoding.ids]
+
+    def _aliased_backend(self, added: dict[str, Any]) -> tuple[Any, dict[int, int]]:
+        if not hasattr(self._tokenizer, "backend_tokenizer"):
+            return None, {}
+        backend = copy.deepcopy(self._tokenizer.backend_tokenizer)
+        backend.no_truncation()
+        backend.no_padding()
+        backend.add_special_tokens([text for text in self._ids if text in added])
+        backend.encode_special_tokens = True
+        plain = AddedToken("", normalized=False)
+        like = {alias: added.get(text, plain) for text, alias in self._aliases.items()}
+        backend.add_tokens(
+            [
+                AddedToken(alias, lstrip=t.lstrip, rstrip=t.rstrip, normalized=t.normalized)
+                for alias, t in like.items()
+            ]
+        )
+        real_ids = {backend.token_to_id(self._aliases[text]): n for text, n in self._ids.items()}
+        return backend, real_ids
+
+    def _encode_in_pieces(self, rendered: str, add_special_tokens: bool) -> list[int]:
+        """For tokenizers written in Python, which cut at control tokens in the same way."""
+        added = {token.content: token for token in self._tokenizer.added_tokens_decoder.values()}
+        pieces = re.split(f"({self._control.pattern})", rendered)
+        bos = [self._tokenizer.bos_token_id]
+        ids = bos if add_special_tokens and self._tokenizer.encode("")[:1] == bos else []
+        for index in range(0, len(pieces), 2):
+            before = pieces[index - 1] if index else None
+            after = pieces[index + 1] if index + 1 < len(pieces) else None
+            text = self.unshield(pieces[index])
+            text = text.lstrip() if before in added and added[before].rstrip else text
+            text = text.rstrip() if after in added and added[after].lstrip else text
+            ids += self._tokenizer.encode(text, add_special_tokens=False, split_special_tokens=True)
+            ids += [self._ids[after]] if after else []
+        return ids
+
+
+def _any_of(texts: Iterable[str]) -> re.Pattern[str]:
+    longest_first = sorted(texts, key=len, reverse=True)
+    return re.compile("(?:" + ("|".join(map(re.escape, longest_first)) or "(?!)") + ")")

@@ -1,0 +1,164 @@
+"""How one model, or one adapter, wants to be prompted."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import groupby
+from typing import Any
+
+from lorascope.checkpoint.prompt_files import PromptFiles
+from lorascope.core import ImageChunk, ImageRef, Message, Prompt, TextChunk
+from lorascope.errors import RequestError, TemplateError, first_few, quoted
+from lorascope.families.family import Family
+from lorascope.prompts.encoder import IMAGE, Encoder
+from lorascope.prompts.template import ChatTemplate
+
+# Keys of an image processor's settings that say nothing about pixels.
+INERT_IMAGE_SETTINGS = ("image_processor_type", "processor_class", "auto_map", "return_tensors")
+
+
+@dataclass(frozen=True)
+class Draft:
+    """A prompt whose pictures are still missing."""
+
+    ids: list[int]
+
+    @property
+    def text_tokens(self) -> int:
+        return len(self.ids) - self.ids.count(IMAGE)
+
+    def fill(self, images: Iterable[ImageChunk]) -> Prompt:
+        remaining = iter(images)
+        chunks: list[TextChunk | ImageChunk] = []
+        for is_image, run in groupby(self.ids, lambda token: token == IMAGE):
+            ids = tuple(run)
+            chunks += [next(remaining) for _ in ids] if is_image else [TextChunk(ids)]
+        return Prompt(tuple(chunks))
+
+
+@dataclass(frozen=True)
+class PromptStyle:
+    family: Family
+    files: PromptFiles
+    tokenizer: Any
+    placeholder: str | None  # None if the model takes no pictures.
+    encoder: Encoder
+    source: str
+    template: ChatTemplate
+    stop_token_ids: frozenset[int]
+    image_options: Mapping[str, Any] = field(default_factory=dict)
+
+    @classmethod
+    def of_model(
+        cls, family: Family, files: PromptFiles, tokenizer: Any, placeholder: str | None
+    ) -> "PromptStyle":
+        source = family.template or files.template
+        if source is None:
+            raise TemplateError("The model has no chat template: give one with --chat-template.")
+        template = ChatTemplate(source, _named_tokens(tokenizer), placeholder)
+        markers = [*family.stop_tokens, *_end_of_turn(template, tokenizer)]
+        stop_ids = _token_ids([*markers, tokenizer.eos_token], tokenizer) | files.end_token_ids
+        encoder = Encoder(tokenizer, placeholder, markers)
+        return cls(family, files, tokenizer, placeholder, encoder, source, template, stop_ids)
+
+    def for_adapter(self, own: PromptFiles) -> "PromptStyle":
+        """This style, changed wherever the adapter's files differ from the model's."""
+        _token_ids(own.added_tokens, self.tokenizer)
+        end_ids = own.end_token_ids - self.files.end_token_ids
+        if strays := [str(token) for token in end_ids if not 0 <= token < len(self.tokenizer)]:
+            raise TemplateError(f"The end token ids {first_few(strays)} are not in the vocabulary.")
+        tokens = _named_tokens(self.tokenizer)
+        if own.end_token and own.end_token != self.files.end_token:
+            tokens["eos_token"] = own.end_token
+        source = (
+            own.template if own.template and own.template != self.files.template else self.source
+        )
+        template = ChatTemplate(source, tokens, self.placeholder)
+        markers = [tokens.get("eos_token"), *_end_of_turn(template, self.tokenizer)]
+        return replace(
+            self,
+            source=source,
+            template=template,
+            stop_token_ids=self.stop_token_ids | end_ids | _token_ids(markers, self.tokenizer),
+            image_options=self._changed_image_settings(own.image_settings),
+        )
+
+    def draft(self, messages: Sequence[Message]) -> Draft:
+        shielded = [self._shielded(message) for message in messages]
+        try:
+            rendered = self.template.render(shielded)
+        except TemplateError as error:
+            raise RequestError(self.encoder.unshield(str(error)), "messages") from error
+        # As in transformers: a processor adds BOS unless the template did, a tokenizer never.
+        bos = self.tokenizer.bos_token
+        add_special_tokens = self.placeholder is not None and not (bos and rendered.startswith(bos))
+        draft = Draft(self.encoder.encode(rendered, add_special_tokens))
+        _check_nothing_is_lost(shielded, rendered, draft)
+        return draft
+
+    def _shielded(self, message: Message) -> Message:
+        shield = self.encoder.shield
+        parts = (shield(part) if isinstance(part, str) else part for part in message.parts)
+        return Message(message.role, tuple(parts))
+
+    def _changed_image_settings(self, own: Mapping[str, Any]) -> dict[str, Any]:
+        base, sizes = self.files.image_settings, self.family.image_size_settings
+        changed = {
+            key: value
+            for key, value in own.items()
+            if value is not None and base.get(key) not in (None, value)
+            if key not in INERT_IMAGE_SETTINGS
+        }
+        if others := [f"{key}={quoted(changed[key])}" for key in changed if key not in sizes]:
+            raise TemplateError(
+                f"Its image processor differs from the model's in {first_few(others)}, and only "
+                f"{', '.join(sizes)} can vary by adapter: merge it into a model of its own."
+            )
+        return changed
+
+
+def _named_tokens(tokenizer: Any) -> dict[str, str]:
+    return {name: t for name, t in tokenizer.special_tokens_map.items() if isinstance(t, str)}
+
+
+def _end_of_turn(template: ChatTemplate, tokenizer: Any) -> list[str]:
+    """The token that the template ends an answer with, if it uses one."""
+    after = template.text_after_answer().lstrip()
+    added = (token.content for token in tokenizer.added_tokens_decoder.values())
+    return sorted((text for text in added if after.startswith(text)), key=len)[-1:]
+
+
+def _token_ids(tokens: Iterable[str | None], tokenizer: Any) -> frozenset[int]:
+    ids = {token: tokenizer.convert_tokens_to_ids(token) for token in tokens if token}
+    unknown = (None, tokenizer.unk_token_id)
+    if missing := [
+        quoted(t) for t in sorted(ids) if ids[t] in unknown and t != tokenizer.unk_token
+    ]:
+        raise TemplateError(
+            f"The model's vocabulary lacks the tokens {first_few(missing)}. "
+            "An adapter that adds tokens must be merged into a model of its own."
+        )
+    return frozenset(ids.values())
+
+
+def _check_nothing_is_lost(messages: Sequence[Message], rendered: str, draft: Draft) -> None:
+    """Templates skip what they do not expect, such as a second system message."""
+    position = 0
+    for index, message in enumerate(messages):
+        # Templates cut the reasoning out of past answers on purpose.
+        texts = [] if message.role == "assistant" else message.parts
+        for text in (part.strip() for part in texts if isinstance(part, str)):
+            found = rendered.find(text, position)
+            if found < 0 and text not in rendered:
+                raise RequestError(
+                    f"The model's chat template leaves out this {message.role} message: "
+                    "move its text into another one.",
+                    f"messages[{index}]",
+                )
+            position = max(position, found)
+    images = sum(isinstance(part, ImageRef) for message in messages for part in message.parts)
+    if (placed := draft.ids.count(IMAGE)) != images:
+        raise RequestError(
+            f"The model's chat template placed {placed} images for the {images} sent: "
+            "send images in user messages only.",
+            "messages",
+        )

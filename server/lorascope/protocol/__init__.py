@@ -1,0 +1,1 @@
+"""OpenAI's JSON to core values, and back. No I/O."""
