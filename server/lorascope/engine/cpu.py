@@ -44,10 +44,13 @@ def thread_environment(cores: list[int], ranks: int) -> dict[str, str]:
     return {"VLLM_CPU_OMP_THREADS_BIND": "|".join(",".join(map(str, g)) for g in groups)}
 
 
-def prefers_float32(weight_bytes: int, free: int, cpuinfo: Path = Path("/proc/cpuinfo")) -> bool:
+def has_native_bfloat16(cpuinfo: Path = Path("/proc/cpuinfo")) -> bool:
+    return not NATIVE_BFLOAT16_FLAGS.isdisjoint(_read(cpuinfo).split())
+
+
+def prefers_float32(weight_bytes: int, free: int) -> bool:
     """A CPU without bfloat16 instructions emulates them, at a fraction of its float32 speed."""
-    is_native = not NATIVE_BFLOAT16_FLAGS.isdisjoint(_read(cpuinfo).split())
-    return not is_native and 2 * weight_bytes <= free / 2
+    return not has_native_bfloat16() and 2 * weight_bytes <= free / 2
 
 
 def cache_bytes(context_bytes: int, free: int) -> int:

@@ -1,15 +1,43 @@
 """vLLM reads much of its set-up from the environment, some of it on import."""
 
+import logging
 import os
+from pathlib import Path
 
 DEFAULTS = {
     "VLLM_NO_USAGE_STATS": "1",
-    "VLLM_LOGGING_LEVEL": "WARNING",
     "VLLM_USE_V2_MODEL_RUNNER": "0",  # The plugin is tested on the V1 runner alone.
     "VLLM_WORKER_MULTIPROC_METHOD": "spawn",  # A forked worker cannot initialise CUDA.
 }
+QUIET = {
+    "VLLM_LOGGING_LEVEL": "WARNING",
+    "VLLM_LOGGING_CONFIG_PATH": str(Path(__file__).with_name("logging.json")),
+    "TRANSFORMERS_VERBOSITY": "error",
+    "PYTHONWARNINGS": "ignore::FutureWarning",
+}
+# Warnings about choices that were made for the user, who can do nothing about them.
+EXPECTED_WARNINGS = (
+    "different tokenizers for different LoRAs",
+    "doesn't allow to use `torch.set_num_threads`",
+    "Enforce eager set",
+    "Inductor compilation was disabled",
+    "is not found in LD_PRELOAD",
+    "leaving Torch threads at",
+    "The global random seed is set",
+    "Triton is installed, but",
+    "Triton is not installed",
+)
 
 
 def prepare_environment() -> None:
-    for name, value in DEFAULTS.items():
+    chose_logging = any(name.startswith("VLLM_LOGGING_") for name in os.environ)
+    for name, value in (DEFAULTS if chose_logging else DEFAULTS | QUIET).items():
         os.environ.setdefault(name, value)
+
+
+class UnexpectedOnly(logging.Filter):
+    """logging.json installs this in each of vLLM's processes."""
+
+    def filter(self, record: logging.LogRecord) -> bool:
+        message = record.getMessage()
+        return not any(expected in message for expected in EXPECTED_WARNINGS)
