@@ -1,0 +1,50 @@
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=100,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+pytest.register_assert_rewrite("tests.support")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _no_settings_from_outside():
+    with pytest.MonkeyPatch.context() as patch:
+        for name in list(os.environ):
+            if name.startswith("LORASCOPE_") or name == "VLLM_API_KEY":
+                patch.delenv(name)
+        yield
+
+
+@pytest.fixture(scope="session")
+def tiny_model(tmp_path_factory):
+    from tests.support.tiny_idefics3 import write_checkpoint
+
+    return write_checkpoint(tmp_path_factory.mktemp("tiny-idefics3"))
+
+
+@pytest.fixture(scope="session")
+def peft_adapters(tiny_model, tmp_path_factory):
+    """A folder with one adapter of every kind, as PEFT saves it."""
+    from tests.support.kinds import KINDS, write_adapter
+
+    folder = tmp_path_factory.mktemp("kinds")
+    for name, kind in KINDS.items():
+        write_adapter(tiny_model, kind, folder / name)
+    return folder
+
+
+@pytest.fixture
+def web():
+    from tests.support.web import serving_pictures
+
+    with serving_pictures() as site:
+        yield site

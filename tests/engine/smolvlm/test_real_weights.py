@@ -1,0 +1,75 @@
+"""A published model, with its own tokenizer, template and weights."""
+
+import json
+import re
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+
+from tests.engine.smolvlm.conftest import ADAPTERS, MODEL
+from tests.support.pictures import turn, user, word
+
+ROOT = Path(__file__).parents[3]
+ONE_TILE = {"size": {"longest_edge": 512}}
+TOLERANCE = 0.02  # Thirty layers add up more rounding than the tiny model's two.
+
+
+def readme_example(language, server):
+    blocks = re.findall(rf"```{language}\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)
+    [example] = [block for block in blocks if "http://127.0.0.1:8000" in block]
+    return example.replace("http://127.0.0.1:8000", server.url)
+
+
+def output_of(*command):
+    return subprocess.run(command, cwd=ROOT, check=True, capture_output=True, text=True).stdout
+
+
+def test_the_readmes_curl_example_reads_a_word(server):
+    reply = json.loads(output_of("bash", "-c", readme_example("sh", server)))
+    assert "tiger" in reply["choices"][0]["message"]["content"].lower()
+    assert reply["choices"][0]["finish_reason"] == "stop"
+
+
+def test_the_readmes_sdk_example_reads_a_word(server):
+    assert "tiger" in output_of(sys.executable, "-c", readme_example("python", server)).lower()
+
+
+def test_the_curl_line_shown_at_start_up_reads_a_word(server):
+    [line] = re.findall("^curl .*", server.log.read_text(), re.MULTILINE)
+    assert "hello" in output_of("bash", "-c", line).lower()
+
+
+def test_a_tiled_picture_gives_the_processors_prompt(server, reference):
+    messages = [
+        turn("system", "You read signs."),
+        user("Ready?\n"),
+        turn("assistant", "Yes."),
+        user("Sign:\n", word("RIVER", (1200, 280)), "\nWhat does it say?"),
+    ]
+    reference.check(reference.ask(server, MODEL, messages), messages, None, TOLERANCE)
+
+
+@pytest.mark.parametrize("name", ADAPTERS)
+def test_an_adapter_alone_matches_peft(name, server, reference, adapters):
+    messages = [user(word("APPLE"), "What is written here?", detail="low")]
+    reply = reference.ask(server, name, messages)
+    reference.check(reply, messages, adapters[name], TOLERANCE, **ONE_TILE)
+
+
+def test_adapters_and_the_base_in_one_batch_match_peft(server, reference, adapters):
+    names = [MODEL, *ADAPTERS]
+    messages = [user(word("HOUSE"), "Describe the picture.", detail="low")]
+    with ThreadPoolExecutor(len(names)) as pool:
+        replies = list(pool.map(lambda name: reference.ask(server, name, messages), names))
+    samples = server.samples("vllm:lora_requests_info")
+    assert set(ADAPTERS) in [set(s.labels["running_lora_adapters"].split(",")) for s in samples]
+    for name, reply in zip(names, replies, strict=True):
+        reference.check(reply, messages, adapters.get(name), TOLERANCE, **ONE_TILE)
+
+
+def test_adapters_change_only_with_a_lora_dir(server, adapters):
+    assert server.load("new", adapters["language"]).status_code == 403
+    assert server.unload("language").status_code == 403

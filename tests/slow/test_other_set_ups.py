@@ -1,0 +1,50 @@
+"""Every kind of adapter again, on the engine set-ups that GPU users have."""
+
+import json
+import os
+import subprocess
+
+import pytest
+
+from tests.support import mixed_batch
+from tests.support.reference import Reference
+from tests.support.server import LORASCOPE, START_SECONDS, serving
+
+SLOT_TABLES = ("--additional-config", json.dumps({"lorascope": {"slot_tables": True}}))
+SET_UPS = {
+    "tensor-parallel-2": ("--tensor-parallel-size", 2),
+    "slot-tables-on-2-ranks": (*SLOT_TABLES, "--tensor-parallel-size", 2, "--max-lora-rank", 70),
+}
+
+
+@pytest.fixture(scope="module")
+def reference(tiny_model):
+    return Reference(tiny_model)
+
+
+@pytest.fixture(scope="module", params=SET_UPS)
+def replies(request, tiny_model, peft_adapters, reference):
+    with serving(
+        *(tiny_model, "--served-model-name", "base", "--lora-dir", peft_adapters),
+        *("--dtype", "float32", "--max-loras", 5, "--max-num-batched-tokens", 512),
+        *SET_UPS[request.param],
+    ) as server:
+        return mixed_batch.ask_all_at_once(server, reference)
+
+
+@pytest.mark.parametrize("name", mixed_batch.NAMES)
+def test_matches_peft(name, replies, reference, peft_adapters):
+    mixed_batch.check(replies, reference, peft_adapters, name)
+
+
+def test_the_daemon_does_not_start_without_its_plugin(tiny_model, peft_adapters):
+    result = subprocess.run(
+        [LORASCOPE, "serve", tiny_model, "--port=0", f"--lora-modules=a={peft_adapters}/tower"],
+        env=os.environ | {"VLLM_PLUGINS": ""},
+        capture_output=True,
+        text=True,
+        timeout=START_SECONDS,
+    )
+    assert result.returncode == 2
+    assert "add 'lorascope' to it" in result.stderr
+    assert "is ready" not in result.stdout

@@ -1,0 +1,101 @@
+"""transformers and PEFT as the outside reference for served log-probabilities."""
+
+import copy
+import warnings
+from collections import Counter
+from functools import cache
+
+import torch
+from transformers import AutoModelForImageTextToText, AutoProcessor
+
+from tests.support.pictures import pictures_in
+
+TOLERANCE = 0.005  # In float32. Every adapter under test has many times this effect.
+
+
+@cache
+def _model(name):
+    return AutoModelForImageTextToText.from_pretrained(name, dtype=torch.float32).eval()
+
+
+def load_model(name, adapter=None):
+    from peft import PeftModel
+
+    model = copy.deepcopy(_model(name))
+    with warnings.catch_warnings(action="ignore"):
+        return PeftModel.from_pretrained(model, str(adapter)).eval() if adapter else model
+
+
+class Vocabulary:
+    """Replies name tokens by their text, so only those with a text of their own can be told."""
+
+    def __init__(self, tokenizer):
+        texts = tokenizer.batch_decode([[token] for token in range(len(tokenizer))])
+        counts = Counter(texts)
+        self.ids = {
+            text: token
+            for token, text in enumerate(texts)
+            if counts[text] == 1 and "\ufffd" not in text
+            if token not in tokenizer.added_tokens_decoder
+        }
+        self.others = sorted(set(range(len(tokenizer))) - set(self.ids.values()))
+
+    def ask(self, client, model, messages, **fields):
+        """Several greedy tokens, each with its 20 likeliest alternatives."""
+        return client.chat(
+            model,
+            messages,
+            logprobs=True,
+            top_logprobs=20,
+            ignore_eos=True,
+            logit_bias=dict.fromkeys(self.others[:1024], -100),
+            **fields,
+        )
+
+    def error(self, reply, model, inputs):
+        """The largest difference between the reply's log-probabilities and the model's."""
+        steps = reply.choices[0].logprobs.content
+        prompt = inputs["input_ids"]
+        assert reply.usage.prompt_tokens == prompt.shape[1]
+        assert len(steps) == reply.usage.completion_tokens > 1
+        ids = torch.cat([prompt, torch.tensor([[self.ids[step.token] for step in steps]])], dim=1)
+        pixels = {key: value for key, value in inputs.items() if "pixel" in key}
+        with torch.no_grad():
+            logits = model(input_ids=ids, **pixels).logits[0, prompt.shape[1] - 1 : -1]
+        return max(
+            abs(candidate.logprob - expected[self.ids[candidate.token]].item())
+            for step, expected in zip(steps, logits.log_softmax(-1), strict=True)
+            for candidate in [step, *step.top_logprobs]
+            if candidate.token in self.ids
+        )
+
+
+class Reference(Vocabulary):
+    def __init__(self, name):
+        self.name = name
+        self.processor = AutoProcessor.from_pretrained(name)
+        super().__init__(self.processor.tokenizer)
+
+    def inputs(self, messages, chat_template=None, **image_options):
+        def as_processor_part(part):
+            return part if part["type"] == "text" else {"type": "image"}
+
+        turns = [m | {"content": list(map(as_processor_part, m["content"]))} for m in messages]
+        text = self.processor.apply_chat_template(
+            turns, chat_template=chat_template, add_generation_prompt=True
+        )
+        images = pictures_in(messages) or None
+        return self.processor(text=text, images=images, return_tensors="pt", **image_options)
+
+    def check(self, reply, messages, adapter, tolerance=TOLERANCE, **options):
+        """The reply is the adapter's, and the base model's would not have passed."""
+        inputs = self.inputs(messages, **options)
+        assert self.error(reply, load_model(self.name, adapter), inputs) < tolerance
+        if adapter:
+            assert self.error(reply, _model(self.name), inputs) > 4 * tolerance
+
+
+def logprobs_of(reply):
+    """For comparing two replies with `pytest.approx`."""
+    steps = reply.choices[0].logprobs.content
+    return [candidate.logprob for step in steps for candidate in [step, *step.top_logprobs]]

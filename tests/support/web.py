@@ -1,0 +1,58 @@
+"""A loopback site that serves a picture well, and in several bad ways."""
+
+import threading
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+from tests.support.pictures import blotches, encoded
+
+PICTURE = blotches(0)
+
+
+@dataclass
+class Site:
+    url: str = ""
+    requests: list = field(default_factory=list)
+    closing: threading.Event = field(default_factory=threading.Event)
+
+
+class _Handler(BaseHTTPRequestHandler):
+    def do_GET(self):
+        site = self.server.site
+        site.requests.append((self.path, self.headers))
+        match self.path.partition("?")[0]:
+            case "/picture":
+                self._answer(200, encoded(PICTURE))
+            case "/moved":
+                self._answer(302, location="/picture?signature=a%2Fb+c")
+            case "/loop":
+                self._answer(302, location="/loop")
+            case "/page":
+                self._answer(200, b"<!doctype html><p>Sign in")
+            case "/stalls":
+                site.closing.wait(60)
+            case _:
+                self._answer(404)
+
+    def _answer(self, status, body=b"", **headers):
+        self.send_response(status)
+        for name, value in {"content-length": len(body), **headers}.items():
+            self.send_header(name, value)
+        self.end_headers()
+        self.wfile.write(body)
+
+    def log_message(self, *_):
+        pass
+
+
+@contextmanager
+def serving_pictures():
+    with ThreadingHTTPServer(("127.0.0.1", 0), _Handler) as server:
+        server.site = Site(f"http://127.0.0.1:{server.server_port}")
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        try:
+            yield server.site
+        finally:
+            server.site.closing.set()
+            server.shutdown()
