@@ -22,12 +22,10 @@ from lorascope.adapters.folders import AdapterFolders
 from lorascope.adapters.registry import AdapterRegistry
 from lorascope.adapters.watcher import Watcher
 from lorascope.api.routes import Routes, create_api
-from lorascope.checkpoint.files import read_text
 from lorascope.engine.interface import AdapterCapacity
 from lorascope.engine.plan import EnginePlan
 from lorascope.engine.vllm_engine import VllmEngine
-from lorascope.errors import AdapterRefusedError, StartupError, quoted
-from lorascope.families.family import detect_family
+from lorascope.errors import AdapterRefusedError, StartupError
 from lorascope.images.download import Downloader
 from lorascope.images.loader import ImageLoader
 from lorascope.pipeline import Pipeline
@@ -62,9 +60,9 @@ def serve(
     with TemporaryDirectory(prefix="lorascope-") as scratch:
         plan = EnginePlan(settings, flags)
         prepared = _prepare(settings, plan, Path(scratch))
-        config = plan.vllm_config(prepared.style.family, prepared.capacity)
+        config = plan.vllm_config(prepared.capacity)
         log.info("Starting the engine and loading the weights.")
-        with closing(VllmEngine(config, plan.tokenizer, prepared.style.placeholder)) as engine:
+        with closing(VllmEngine(config, plan.images)) as engine:
             uvloop.run(_run(settings, prepared, engine, listener, on_ready))
 
 
@@ -72,12 +70,9 @@ def _prepare(settings: Settings, plan: EnginePlan, scratch: Path) -> Prepared:
     folders = AdapterFolders(settings.lora_dir)
     folders.changes()
     quiet_at = time.monotonic() + (folders.quiet_seconds if folders.roots else 0)
-    family = detect_family(plan.checkpoint.config)
-    if settings.chat_template is not None:
-        family = family.model_copy(update={"template": _read_template(settings.chat_template)})
-    log.info("Model family: %s.", family.name)
+    log.info("Model family: %s.", plan.family.name)
     files = plan.checkpoint.prompt_files
-    style = PromptStyle.of_model(family, files, plan.tokenizer, plan.placeholder(family))
+    style = PromptStyle.of_model(plan.family, files, plan.tokenizer, plan.placeholder)
     compiler = Compiler(plan.checkpoint, style, scratch)
     named, found = {}, {}
     for module in settings.lora_modules:
@@ -116,7 +111,14 @@ async def _run(
 
     threads = ThreadPoolExecutor(min(len(os.sched_getaffinity(0)), MAX_IMAGE_THREADS), "images")
     images = ImageLoader(engine, Downloader(settings.allow_private_media), threads)
-    pipeline = Pipeline(engine, registry, images, prepared.style, settings.base_names[0])
+    pipeline = Pipeline(
+        engine,
+        registry,
+        images,
+        prepared.style,
+        settings.base_names[0],
+        settings.drop_oldest_images,
+    )
     base = BaseModelCard(
         settings.base_names, settings.model, engine.max_model_len, int(time.time())
     )
@@ -132,14 +134,6 @@ async def _run(
     finally:
         following.cancel()
         threads.shutdown(cancel_futures=True)
-
-
-def _read_template(given: str) -> str:
-    if "{{" in given or "{%" in given:
-        return given
-    if not Path(given).expanduser().is_file():
-        raise StartupError(f"--chat-template {quoted(given)} is neither a file nor Jinja text.")
-    return read_text(Path(given).expanduser())
 
 
 @contextmanager

@@ -1,7 +1,7 @@
 """The values that pass between the layers. They know neither JSON nor vLLM."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence, Set
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 Role = Literal["system", "user", "assistant"]
@@ -53,11 +53,24 @@ class Chat:
     model: str | None
     messages: tuple[Message, ...]
     sampling: Sampling
+    add_generation_prompt: bool = True
 
     @property
     def images(self) -> list[ImageRef]:
         parts = (part for message in self.messages for part in message.parts)
         return [part for part in parts if isinstance(part, ImageRef)]
+
+    @property
+    def characters(self) -> int:
+        parts = (part for message in self.messages for part in message.parts)
+        return sum(len(part) for part in parts if isinstance(part, str))
+
+    def without(self, images: Set[ImageRef]) -> "Chat":
+        messages = (
+            Message(m.role, tuple(part for part in m.parts if part not in images) or ("",))
+            for m in self.messages
+        )
+        return replace(self, messages=tuple(messages))
 
 
 @dataclass(frozen=True)
@@ -75,6 +88,7 @@ class TextChunk:
 
 @dataclass(frozen=True)
 class Prompt:
+    text: str  # With a placeholder for each picture.
     chunks: tuple[TextChunk | ImageChunk, ...]
 
     @property
@@ -86,13 +100,23 @@ class Prompt:
         return sum(len(chunk.ids) for chunk in self.chunks)
 
     @property
-    def image_tokens(self) -> int:
-        return sum(len(chunk.ids) for chunk in self.chunks if isinstance(chunk, ImageChunk))
+    def image_tokens(self) -> list[int]:
+        return [len(chunk.ids) for chunk in self.chunks if isinstance(chunk, ImageChunk)]
+
+
+@dataclass(frozen=True)
+class Step:
+    """The tokens that the engine has added to one choice."""
+
+    tokens: Sequence[int]
+    logprobs: Sequence[Mapping[int, float]] = ()  # For each token, its own and its rivals'.
+    finish_reason: FinishReason | None = None  # "stop": the last token is a stop token.
+    cached_tokens: int = 0
 
 
 @dataclass(frozen=True)
 class Logprob:
-    token: str
+    token: bytes  # Perhaps only a part of a character.
     value: float
     alternatives: tuple["Logprob", ...] = ()
 
@@ -115,6 +139,11 @@ class Usage:
     image_tokens: int
     cached_tokens: int = 0
     completion_tokens: int = 0
+
+    def count(self, output: Output) -> None:
+        self.completion_tokens += output.tokens
+        if output.index == 0:  # The other choices find the first one's prompt in the cache.
+            self.cached_tokens = max(self.cached_tokens, output.cached_tokens)
 
 
 def format_bytes(count: float) -> str:

@@ -2,28 +2,56 @@
 
 import asyncio
 import uuid
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from collections.abc import AsyncGenerator, AsyncIterator, Sequence
+from contextlib import AsyncExitStack, aclosing, asynccontextmanager
 from dataclasses import dataclass, replace
 
-from lorascope.adapters.registry import AdapterRegistry
-from lorascope.core import Chat, ImageChunk, ImageRef, Output, Prompt, Usage
-from lorascope.engine.interface import Engine
+from lorascope.adapters.registry import AdapterRegistry, Version
+from lorascope.core import Chat, ImageChunk, ImageRef, Output, Prompt, Sampling, Step, Usage
+from lorascope.engine.interface import Engine, EngineAdapter
 from lorascope.errors import ContextLengthError, RequestError
 from lorascope.images.loader import ImageLoader
+from lorascope.prompts.answer import AnswerReader
 from lorascope.prompts.style import PromptStyle
 
 IMAGES_AT_ONCE = 4  # For each request.
 MAX_CHARACTERS_PER_TOKEN = 64  # Text that is longer on average is refused without tokenizing.
+PREVIEW_CONTEXTS = 4  # A preview also measures prompts that are this many times too long.
+
+
+@dataclass(frozen=True)
+class PreparedChat:
+    model: str
+    adapter: EngineAdapter | None
+    style: PromptStyle
+    prompt: Prompt
+    sampling: Sampling  # With the model's own stops added.
+    dropped_images: int
 
 
 @dataclass(frozen=True)
 class Reply:
     id: str
-    model: str
-    adapter_digest: str | None
+    prepared: PreparedChat
     usage: Usage  # Complete when `outputs` is exhausted.
     outputs: AsyncIterator[Output]
+
+
+@dataclass(frozen=True)
+class Room:
+    context: int
+    answer: int = 0
+    contexts: int = 1
+
+    def check(self, prompt_tokens: int) -> None:
+        if prompt_tokens + self.answer > self.context * self.contexts:
+            answer = f" and the answer needs {self.answer}" if self.answer else ""
+            raise ContextLengthError(
+                f"The model's context holds {self.context} tokens, but the prompt has at least "
+                f'{prompt_tokens}{answer}: shorten it, send images with "detail": "low", or '
+                "lower max_tokens.",
+                "messages",
+            )
 
 
 @dataclass(frozen=True)
@@ -33,48 +61,70 @@ class Pipeline:
     images: ImageLoader
     style: PromptStyle
     default_model: str
+    drops_oldest_images: bool = False
 
     @asynccontextmanager
     async def answer(self, chat: Chat) -> AsyncIterator[Reply]:
         """Entering raises every fault of the request. Leaving frees whatever it holds."""
-        self._admit(chat)
-        async with self.adapters.lease(chat.model) as version:
-            style = version.compiled.style if version else self.style
-            adapter = version.in_engine if version else None
-            prompt = await self._build_prompt(chat, style)
-            sampling = chat.sampling
-            if not sampling.ignore_eos:
-                stops = sampling.stop_token_ids | style.stop_token_ids
-                sampling = replace(sampling, stop_token_ids=stops)
-            request_id = uuid.uuid4().hex
-            usage = Usage(prompt.length, prompt.image_tokens)
-            async with self.engine.generate(request_id, prompt, sampling, adapter) as outputs:
-                yield Reply(
-                    id=request_id,
-                    model=chat.model or self.default_model,
-                    adapter_digest=adapter.digest if adapter else None,
-                    usage=usage,
-                    outputs=_counted(outputs, usage),
-                )
+        answer_tokens = chat.sampling.max_tokens or max(chat.sampling.min_tokens, 1)
+        room = Room(self.engine.max_model_len, answer_tokens)
+        request_id = uuid.uuid4().hex
+        async with self.adapters.lease(chat.model) as version, AsyncExitStack() as stack:
+            prepared = await self._prepare(chat, version, room)
+            choices = []
+            for index in range(chat.sampling.n):
+                stack.push_async_callback(self.engine.abort, f"{request_id}-{index}")
+                choices.append(await self._start_choice(f"{request_id}-{index}", index, prepared))
+            usage = Usage(prepared.prompt.length, sum(prepared.prompt.image_tokens))
+            async with aclosing(_interleaved(choices, usage)) as outputs:
+                yield Reply(request_id, prepared, usage, outputs)
 
-    def _admit(self, chat: Chat) -> None:
+    async def preview(self, chat: Chat) -> PreparedChat:
+        async with self.adapters.lease(chat.model) as version:
+            return await self._prepare(chat, version, self._preview_room)
+
+    async def tokenize(self, model: str | None, text: str, add_special_tokens: bool) -> list[int]:
+        """Unlike a message, `text` may hold control tokens."""
+        self._preview_room.check(len(text) // MAX_CHARACTERS_PER_TOKEN)
+        async with self.adapters.lease(model):
+            return await asyncio.to_thread(self.style.encoder.encode_raw, text, add_special_tokens)
+
+    @property
+    def _preview_room(self) -> Room:
+        return Room(self.engine.max_model_len, contexts=PREVIEW_CONTEXTS)
+
+    async def _prepare(self, sent: Chat, version: Version | None, room: Room) -> PreparedChat:
+        chat = self._within_image_limit(sent)
+        room.check(chat.characters // MAX_CHARACTERS_PER_TOKEN)
+        style = version.compiled.style if version else self.style
+        return PreparedChat(
+            model=chat.model or self.default_model,
+            adapter=version.in_engine if version else None,
+            style=style,
+            prompt=await self._build_prompt(chat, style, room),
+            sampling=style.with_own_stops(chat.sampling),
+            dropped_images=len(sent.images) - len(chat.images),
+        )
+
+    def _within_image_limit(self, chat: Chat) -> Chat:
         images, limit = chat.images, self.engine.max_images
-        if images and not limit:
+        if len(images) <= limit:
+            return chat
+        if not limit:
             raise RequestError("This model takes no images: send text only.", images[0].param)
-        if len(images) > limit:
+        if not self.drops_oldest_images:
             raise RequestError(
                 f"The request has {len(images)} images, counting those in earlier turns, and the "
-                f"limit is {limit}: send fewer, or raise --limit-mm-per-prompt.",
+                f"limit is {limit}: send fewer, or start the server with --drop-oldest-images or "
+                "a higher --limit-mm-per-prompt.",
                 "messages",
             )
-        parts = (part for message in chat.messages for part in message.parts)
-        characters = sum(len(part) for part in parts if isinstance(part, str))
-        self._check_context(characters // MAX_CHARACTERS_PER_TOKEN, chat)
+        return chat.without(set(images[:-limit]))
 
-    async def _build_prompt(self, chat: Chat, style: PromptStyle) -> Prompt:
-        draft = await asyncio.to_thread(style.draft, chat.messages)
+    async def _build_prompt(self, chat: Chat, style: PromptStyle, room: Room) -> Prompt:
+        draft = await asyncio.to_thread(style.draft, chat.messages, chat.add_generation_prompt)
         length = draft.text_tokens
-        self._check_context(length, chat)
+        room.check(length)
         turns = asyncio.Semaphore(IMAGES_AT_ONCE)
 
         async def load(image: ImageRef) -> ImageChunk:
@@ -82,7 +132,7 @@ class Pipeline:
             async with turns:
                 chunk = await self.images.load(image, style)
                 length += len(chunk.ids)
-                self._check_context(length, chat)  # At once, to bound the pixels in memory.
+                room.check(length)  # At once, to bound the pixels in memory.
                 return chunk
 
         loads = [asyncio.ensure_future(load(image)) for image in chat.images]
@@ -92,21 +142,39 @@ class Pipeline:
             for unfinished in loads:
                 unfinished.cancel()
 
-    def _check_context(self, prompt_tokens: int, chat: Chat) -> None:
-        limit = self.engine.max_model_len
-        answer_tokens = chat.sampling.max_tokens or max(chat.sampling.min_tokens, 1)
-        if prompt_tokens + answer_tokens > limit:
-            raise ContextLengthError(
-                f"The model's context holds {limit} tokens, but the prompt has at least "
-                f"{prompt_tokens} and the answer needs {answer_tokens}: shorten the messages, "
-                'send images with "detail": "low", or lower max_tokens.',
-                "messages",
-            )
+    async def _start_choice(
+        self, choice_id: str, index: int, prepared: PreparedChat
+    ) -> AsyncIterator[Output]:
+        sampling = prepared.sampling
+        if sampling.seed is not None:
+            sampling = replace(sampling, seed=sampling.seed + index)
+        steps = await self.engine.submit(choice_id, prepared.prompt, sampling, prepared.adapter)
+        return self._read_choice(choice_id, steps, AnswerReader(index, prepared.style, sampling))
+
+    async def _read_choice(
+        self, choice_id: str, steps: AsyncIterator[Step], reader: AnswerReader
+    ) -> AsyncIterator[Output]:
+        async for step in steps:
+            output = reader.read(step)
+            if output.finish_reason and not step.finish_reason:  # It met a stop string.
+                await self.engine.abort(choice_id)
+            yield output
 
 
-async def _counted(outputs: AsyncIterator[Output], usage: Usage) -> AsyncIterator[Output]:
-    async for output in outputs:
-        usage.completion_tokens += output.tokens
-        if output.index == 0:  # The other choices find the first one's prompt in the cache.
-            usage.cached_tokens = max(usage.cached_tokens, output.cached_tokens)
-        yield output
+async def _interleaved(
+    choices: Sequence[AsyncIterator[Output]], usage: Usage
+) -> AsyncGenerator[Output, None]:
+    waiting = {asyncio.ensure_future(anext(choice)): choice for choice in choices}
+    try:
+        while waiting:
+            done, _ = await asyncio.wait(waiting, return_when=asyncio.FIRST_COMPLETED)
+            for future in done:
+                output, choice = future.result(), waiting.pop(future)
+                if output.finish_reason is None:
+                    waiting[asyncio.ensure_future(anext(choice))] = choice
+                usage.count(output)
+                yield output
+    finally:
+        for future in waiting:
+            future.cancel()
+        await asyncio.gather(*waiting, return_exceptions=True)

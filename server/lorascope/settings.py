@@ -71,6 +71,9 @@ class Settings(_Strict):
     served_model_name: Annotated[tuple[ModelName, ...], OneOrMore] = Field(
         (), description="names for the base model, instead of MODEL"
     )
+    family: str | None = Field(
+        None, description="a family file of your own, or a built-in family (default: detected)"
+    )
     chat_template: str | None = Field(
         None, description="a Jinja template, or its file, to use instead of the model's"
     )
@@ -91,6 +94,9 @@ class Settings(_Strict):
         ge=0,
         allow_inf_nan=False,
         description="memory for tensors that adapters replace whole (default: sized for you)",
+    )
+    drop_oldest_images: bool = Field(
+        False, description="leave out a chat's oldest images when it has more than the limit"
     )
     allow_private_media: bool = Field(
         False, description="fetch images from loopback and private addresses too"

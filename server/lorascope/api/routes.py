@@ -15,12 +15,12 @@ from lorascope.adapters.folders import AdapterFolders
 from lorascope.api.errors import error_response
 from lorascope.api.transport import WhileConnected, read_body, send_events, send_json
 from lorascope.errors import EngineError, ForbiddenError, LorascopeError, RequestError, quoted
-from lorascope.pipeline import Pipeline
+from lorascope.pipeline import Pipeline, PreparedChat
 from lorascope.protocol import chat_response
 from lorascope.protocol.chat_request import ChatRequest
+from lorascope.protocol.inspection import TokenizeRequest, rendering
 from lorascope.protocol.models import BaseModelCard, LoadRequest, UnloadRequest, model_list
 
-IGNORED_FIELDS_HEADER = "x-lorascope-ignored-fields"
 MAX_REPORTED_FIELDS = 16
 
 
@@ -37,11 +37,29 @@ class Routes:
 
         async def work(send: Send) -> None:
             async with self.pipeline.answer(chat) as reply:
-                headers = {"x-request-id": reply.id, **_ignored_fields_header(body)}
+                headers = {"x-request-id": reply.id, **_headers(body, reply.prepared)}
                 if body.stream:
                     await send_events(send, chat_response.chunks(reply, body), headers)
                 else:
                     await send_json(send, await chat_response.completion(reply, body), headers)
+
+        return WhileConnected(work)
+
+    async def render(self, request: Request) -> Response:
+        body = ChatRequest.parse(await read_body(request))
+        chat = body.to_core()
+
+        async def work(send: Send) -> None:
+            prepared = await self.pipeline.preview(chat)
+            await send_json(send, rendering(prepared), _headers(body, prepared))
+
+        return WhileConnected(work)
+
+    async def tokenize(self, request: Request) -> Response:
+        body = TokenizeRequest.parse(await read_body(request))
+
+        async def work(send: Send) -> None:
+            await send_json(send, await body.answer(self.pipeline), {})
 
         return WhileConnected(work)
 
@@ -89,6 +107,8 @@ class Routes:
 def create_api(routes: Routes) -> FastAPI:
     api = FastAPI(title="Lorascope", openapi_url=None)
     api.post("/v1/chat/completions")(routes.chat)
+    api.post("/v1/chat/completions/render")(routes.render)
+    api.post("/tokenize")(routes.tokenize)
     api.get("/v1/models")(routes.models)
     api.post("/v1/load_lora_adapter")(routes.load_adapter)
     api.post("/v1/unload_lora_adapter")(routes.unload_adapter)
@@ -99,7 +119,10 @@ def create_api(routes: Routes) -> FastAPI:
     return api
 
 
-def _ignored_fields_header(body: ChatRequest) -> dict[str, str]:
+def _headers(body: ChatRequest, prepared: PreparedChat) -> dict[str, str]:
     names = islice(dict.fromkeys(body.ignored_fields()), MAX_REPORTED_FIELDS)
-    value = ", ".join(quote(name[:64], safe="") for name in names)
-    return {IGNORED_FIELDS_HEADER: value} if value else {}
+    headers = {
+        "x-lorascope-ignored-fields": ", ".join(quote(name[:64], safe="") for name in names),
+        "x-lorascope-dropped-images": str(prepared.dropped_images or ""),
+    }
+    return {name: value for name, value in headers.items() if value}

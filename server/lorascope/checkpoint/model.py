@@ -54,11 +54,3 @@ class Checkpoint:
     def read_weights(self) -> dict[str, Tensor]:
         """Every tensor, mapped into memory: only what is used is ever read."""
         return {name: t for file in self.weight_files for name, t in read_tensors(file).items()}
-
-    def load_tokenizer(self, trust_remote_code: bool) -> Any:
-        from transformers import AutoTokenizer
-
-        try:
-            return AutoTokenizer.from_pretrained(self.folder, trust_remote_code=trust_remote_code)
-        except (OSError, ValueError) as error:
-            raise UnreadableFileError(f"The model's tokenizer does not load: {error}") from error

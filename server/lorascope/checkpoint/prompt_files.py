@@ -37,6 +37,7 @@ class _Keys(BaseModel):
     chat_template: str | list[_NamedTemplate] | None = None
     eos_token: str | _Token | None = None
     pad_token: str | _Token | None = None
+    add_bos_token: bool = False
     eos_token_id: int | list[int] | None = None
     added_tokens: list[_Token] = []
     added_tokens_decoder: dict[str, _Token] = {}
@@ -46,6 +47,7 @@ class _Keys(BaseModel):
 @dataclass(frozen=True)
 class PromptFiles:
     template: str | None
+    add_bos_token: bool
     end_token: str | None
     end_token_ids: frozenset[int]
     added_tokens: frozenset[str]  # Without the padding token, which no prompt holds.
@@ -66,6 +68,7 @@ class PromptFiles:
         )
         return cls(
             template=_template(folder, processor, tokenizer),
+            add_bos_token=tokenizer.add_bos_token,
             end_token=_text(tokenizer.eos_token or special.eos_token),
             end_token_ids=frozenset([end_ids] if isinstance(end_ids, int) else end_ids or ()),
             added_tokens=frozenset(added_texts - {_text(tokenizer.pad_token or special.pad_token)}),

@@ -22,6 +22,8 @@ def add_command(add_parser: Callable[..., argparse.ArgumentParser]) -> None:
     parser.add_argument("model", metavar="MODEL", help="a folder or a Hugging Face id")
     parser.add_argument("adapter", metavar="ADAPTER", help="a folder or a Hugging Face id")
     parser.add_argument("--json", action="store_true", help="print the report as JSON")
+    parser.add_argument("--family", help="as for `serve`")
+    parser.add_argument("--chat-template", help="as for `serve`")
     parser.add_argument("--revision", help="the model's revision on the hub")
     parser.add_argument("--trust-remote-code", action="store_true", help="for its tokenizer")
     parser.set_defaults(run=run)
@@ -39,13 +41,14 @@ def _examine(arguments: argparse.Namespace) -> dict[str, Any]:
     from lorascope.adapters.compiler import Compiler
     from lorascope.checkpoint.hub import Location
     from lorascope.checkpoint.model import Checkpoint
-    from lorascope.families.family import detect_family
+    from lorascope.checkpoint.tokenizers import load_tokenizer
+    from lorascope.families.catalog import choose_family
     from lorascope.normal_form.naming import Part
     from lorascope.prompts.style import PromptStyle
 
     checkpoint = Checkpoint(Location(arguments.model, arguments.revision))
-    family = detect_family(checkpoint.config)
-    tokenizer = checkpoint.load_tokenizer(arguments.trust_remote_code)
+    family = choose_family(checkpoint.config, arguments.family, arguments.chat_template)
+    tokenizer = load_tokenizer(checkpoint.folder, family.tokenizer, arguments.trust_remote_code)
     style = PromptStyle.of_model(family, checkpoint.prompt_files, tokenizer, family.placeholder)
     report = {"model": arguments.model, "family": family.name, "adapter": arguments.adapter}
     try:
@@ -54,7 +57,7 @@ def _examine(arguments: argparse.Namespace) -> dict[str, Any]:
     except AdapterRefusedError as error:
         return report | {"servable": False, "refusals": list(error.reasons)}
     own = {
-        "chat template": adapter.style.source != style.source,
+        "chat template": adapter.style.template.source != style.template.source,
         "end token": adapter.style.stop_token_ids != style.stop_token_ids,
         "image size": bool(adapter.style.image_options),
     }

@@ -7,15 +7,13 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, get_origin
 
-import yaml
 from pydantic import ValidationError
 
-from lorascope.core import MIB
 from lorascope.errors import StartupError, quoted
 from lorascope.settings import EngineFlags, Settings
+from lorascope.yaml_file import read_yaml
 
 ENVIRONMENT_PREFIX = "LORASCOPE_"
-MAX_CONFIG_BYTES = MIB
 # Kubernetes sets these in every pod for a Service whose name starts like our prefix.
 SERVICE_LINK = re.compile(r"SERVICE_(HOST|PORT)|PORT_\d+_|PORT=(tcp|udp)://")
 LIST_FIELDS = [
@@ -92,27 +90,7 @@ def _read_environment(environment: Mapping[str, str]) -> dict[str, str]:
 
 
 def _read_config(path: Path) -> dict[str, Any]:
-    try:
-        with path.expanduser().open("rb") as file:
-            content = file.read(MAX_CONFIG_BYTES + 1)
-        if len(content) > MAX_CONFIG_BYTES:
-            raise StartupError(f"{path} is over the limit of 1 MiB for a config file.")
-        document = yaml.safe_load(content) or {}  # From bytes, it detects the encoding.
-        tree = yaml.compose(content, yaml.SafeLoader)
-    except OSError as error:
-        raise StartupError(f"Cannot read the config file {path}: {error.strerror}.") from error
-    except (yaml.YAMLError, ValueError, RecursionError) as error:
-        raise StartupError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from error
-    if not isinstance(document, dict):
-        raise StartupError(f"{path} must hold lines such as `port: 8000`, not {quoted(document)}.")
-    keys = [_key(key.value) for key, _ in tree.value] if tree and document else []
-    if repeated := sorted({key for key in keys if keys.count(key) > 1}):
-        raise StartupError(f"{path} sets {dashed(f'--{repeated[0]}')} twice: keep one.")
-    return {_key(key): value for key, value in document.items() if value is not None}
-
-
-def _key(spelling: object) -> str:
-    return str(spelling).strip().removeprefix("--").replace("-", "_").lower()
+    return {key: value for key, value in read_yaml(path).items() if value is not None}
 
 
 def _validate(values: Mapping[str, Any]) -> Settings:

@@ -26,6 +26,7 @@ EXPECTED_WARNINGS = (
     "The global random seed is set",
     "Triton is installed, but",
     "Triton is not installed",
+    "Using a slow tokenizer",
 )
 
 

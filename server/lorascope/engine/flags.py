@@ -41,6 +41,7 @@ def parse_engine_flags(flags: EngineFlags, model: str) -> Any:
     # None tells that the user made no choice. The processor cache would hand one adapter's
     # tagged image to another.
     parser.set_defaults(model=model, enforce_eager=None, mm_processor_cache_gb=0)
+    parser._option_string_actions["--limit-mm-per-prompt"].type = _image_limits
     actions = {flag: action for action in parser._actions for flag in action.option_strings}
     words = list(flags.command_line)
     for word in words:
@@ -58,6 +59,18 @@ def parse_engine_flags(flags: EngineFlags, model: str) -> Any:
         if getattr(arguments, name) != parser.get_default(name):
             raise StartupError(f"Lorascope does not support {_flag(name)}: remove it.")
     return AsyncEngineArgs.from_cli_args(arguments)
+
+
+def _image_limits(text: str) -> Any:
+    """JSON, or the `image=16` of older vLLM versions."""
+    pairs = [pair.split("=") for pair in text.split(",")]
+    try:
+        limits = json.loads(text) if "{" in text else {k.strip(): int(v) for k, v in pairs}
+    except ValueError:
+        limits = None
+    if not isinstance(limits, dict):
+        raise argparse.ArgumentTypeError(f'write image=16 or {{"image": 16}}, not {text!r}')
+    return limits
 
 
 def _flag(key: str) -> str:

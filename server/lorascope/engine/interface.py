@@ -1,14 +1,13 @@
 """All that the rest of the daemon knows of the engine."""
 
 from collections.abc import AsyncIterator, Mapping
-from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
 
 from PIL.Image import Image
 
-from lorascope.core import ImageChunk, Output, Prompt, Sampling
+from lorascope.core import ImageChunk, Prompt, Sampling, Step
 
 
 @dataclass(frozen=True)
@@ -40,10 +39,13 @@ class Engine(Protocol):
     def prepare_image(self, image: Image, digest: str, options: Mapping[str, Any]) -> ImageChunk:
         """Run the model's image processor. It blocks, and may run on several threads at once."""
 
-    def generate(
+    async def submit(
         self, request_id: str, prompt: Prompt, sampling: Sampling, adapter: EngineAdapter | None
-    ) -> AbstractAsyncContextManager[AsyncIterator[Output]]:
-        """Entering submits the request or refuses it. Leaving aborts whatever is unfinished."""
+    ) -> AsyncIterator[Step]:
+        """Start one choice, or refuse it. The caller sees to `n` and to stop strings."""
+
+    async def abort(self, request_id: str) -> None:
+        """End a request, if it is still running."""
 
     async def load_adapter(self, adapter: EngineAdapter, compiled: Path) -> None:
         """Take a compiled adapter whole or refuse it. The file is not needed afterwards."""

@@ -20,10 +20,12 @@ from lorascope.checkpoint.hub import Location
 from lorascope.checkpoint.model import Checkpoint
 from lorascope.engine import cpu
 from lorascope.engine.flags import parse_engine_flags
+from lorascope.engine.image_processor import ImageProcessor
 from lorascope.engine.interface import AdapterCapacity
 from lorascope.errors import StartupError
-from lorascope.families.family import Family
-from lorascope.plugin.options import CONFIG_KEY, PluginOptions
+from lorascope.families.catalog import choose_family
+from lorascope.plugin import register
+from lorascope.plugin.options import CONFIG_KEY, TOKENIZER_MODES, PluginOptions
 from lorascope.settings import EngineFlags, Settings
 
 log = logging.getLogger(__name__)
@@ -45,6 +47,8 @@ class EnginePlan:
         self.checkpoint = Checkpoint(
             Location(settings.model, self._args.revision, self._args.download_dir)
         )
+        self.family = choose_family(self.checkpoint.config, settings.family, settings.chat_template)
+        self._follow_family()
         if self.is_cpu:
             self._choose_cpu_defaults()
         self._args.enforce_eager = bool(self._args.enforce_eager)
@@ -60,26 +64,32 @@ class EnginePlan:
         with _as_startup_error():
             return cached_tokenizer_from_config(self._model_config)
 
-    def placeholder(self, family: Family) -> str | None:
+    @cached_property
+    def images(self) -> ImageProcessor:
+        margin = self.family.image_margin
+        return ImageProcessor(self._model_config, self.tokenizer, self.placeholder, margin)
+
+    @cached_property
+    def placeholder(self) -> str | None:
         """The text that stands for a picture; None if the model takes none."""
         if not self._model_config.is_multimodal_model:
             return None
-        if family.placeholder:
-            return family.placeholder
+        if self.family.placeholder:
+            return self.family.placeholder
         model_class, _ = get_model_architecture(self._model_config)
         try:
             return model_class.get_placeholder_str("image", 1) or None
         except ValueError:  # It takes sound or video only.
             return None
 
-    def vllm_config(self, family: Family, capacity: AdapterCapacity | None) -> Any:
+    def vllm_config(self, capacity: AdapterCapacity | None) -> Any:
         args = self._args
         if capacity is not None and args.enable_lora is False:
             raise StartupError("--no-enable-lora contradicts the adapters given: remove it.")
         args.enable_lora = capacity is not None
         args.worker_extension_cls = "lorascope.plugin.worker.WorkerExtension"
         if capacity is not None:
-            self._make_room(family, capacity)
+            self._make_room(capacity)
         if args.nnodes == 1 and args.distributed_executor_backend != "ray":
             os.environ.setdefault("VLLM_HOST_IP", "127.0.0.1")
         with _as_startup_error():
@@ -93,14 +103,25 @@ class EnginePlan:
             config.cache_config.kv_cache_memory_bytes = self._cpu_cache_bytes(config)
         return config
 
-    def _make_room(self, family: Family, capacity: AdapterCapacity) -> None:
+    def _follow_family(self) -> None:
+        args, family = self._args, self.family
+        register()  # Also where VLLM_PLUGINS leaves us out, so that the handshake can say so.
+        args.hf_overrides = family.config_overrides | args.hf_overrides
+        if args.tokenizer_mode == "auto":
+            args.tokenizer_mode = TOKENIZER_MODES.get(family.tokenizer, "hf")
+        if family.tokenizer != "auto":
+            args.trust_remote_code = False  # Nothing in these checkpoints' code is needed.
+        # No request can carry these, and vLLM would set memory aside for them.
+        args.limit_mm_per_prompt = args.limit_mm_per_prompt | {"video": 0, "audio": 0}
+
+    def _make_room(self, capacity: AdapterCapacity) -> None:
         args = self._args
         args.max_loras, args.max_cpu_loras = capacity.slots, None
         # Without pictures, vLLM embeds inside the compiled graph unless this is on.
         args.enable_prompt_embeds |= not self._model_config.supports_multimodal_inputs
         options = PluginOptions(
             version=version("lorascope"),
-            modules=family.modules,
+            modules=self.family.modules,
             max_rank=-(-capacity.max_rank // RANK_STEP) * RANK_STEP,
             affine_tables=capacity.affine_language_layers,
             replacement_bytes=capacity.replacement_bytes,

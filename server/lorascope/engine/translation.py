@@ -1,6 +1,6 @@
 """Core values to vLLM's, and back."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -16,7 +16,7 @@ from vllm.multimodal.inputs import (
 )
 from vllm.sampling_params import RequestOutputKind
 
-from lorascope.core import ImageChunk, Logprob, Output, Prompt, Sampling
+from lorascope.core import ImageChunk, Prompt, Sampling, Step
 from lorascope.engine.interface import EngineAdapter
 from lorascope.errors import EngineError
 from lorascope.plugin.options import IMAGE_TAG
@@ -83,44 +83,30 @@ def sampling_params(sampling: Sampling, defaults: Mapping[str, Any], room: int) 
     chosen = {name: getattr(sampling, name) for name in DEFAULTED_FIELDS}
     values = {name: defaults[name] for name in DEFAULTED_FIELDS if name in defaults}
     values |= {name: value for name, value in chosen.items() if value is not None}
-    # OpenAI takes these two ways of asking for the likeliest token; vLLM refuses them.
-    if values.get("top_p") == 0 or (values.get("temperature") == 0 and sampling.n > 1):
-        values |= {"temperature": 1.0, "top_p": 1.0, "top_k": 1}
+    if values.get("top_p") == 0:  # OpenAI takes this for the likeliest token; vLLM refuses it.
+        values |= {"temperature": 0, "top_p": 1.0}
     default_tokens = max(defaults.get("max_tokens", room), sampling.min_tokens)
     return SamplingParams(
         **values,
-        n=sampling.n,
         max_tokens=sampling.max_tokens or min(default_tokens, room),
         min_tokens=sampling.min_tokens,
         seed=sampling.seed,
         logit_bias=dict(sampling.logit_bias) or None,
-        stop=list(sampling.stop),
         stop_token_ids=sorted(sampling.stop_token_ids),
         ignore_eos=sampling.ignore_eos,
         logprobs=sampling.top_logprobs,
+        detokenize=False,
         output_kind=RequestOutputKind.DELTA,
         skip_clone=True,
     )
 
 
-def outputs(result: Any, top_logprobs: int | None) -> Iterator[Output]:
-    for choice in result.outputs:
-        if choice.finish_reason not in (None, "stop", "length"):
-            raise EngineError(f"The engine ended the request ({choice.finish_reason}): retry it.")
-        steps = list(zip(choice.token_ids, choice.logprobs or (), strict=False))
-        if choice.finish_reason == "stop" and not isinstance(choice.stop_reason, str):
-            steps = steps[:-1]  # The stop token is no part of the answer.
-        yield Output(
-            index=choice.index,
-            text=choice.text,
-            tokens=len(choice.token_ids),
-            logprobs=tuple(_logprob(token, step, top_logprobs or 0) for token, step in steps),
-            finish_reason=choice.finish_reason,
-            cached_tokens=result.num_cached_tokens or 0,
-        )
-
-
-def _logprob(token: int, candidates: Mapping[int, Any], count: int) -> Logprob:
-    plain = {n: Logprob(c.decoded_token or "", c.logprob) for n, c in candidates.items()}
-    likeliest = sorted(plain.values(), key=lambda candidate: -candidate.value)
-    return replace(plain[token], alternatives=tuple(likeliest[:count]))
+def step(result: Any) -> Step:
+    [choice] = result.outputs
+    if choice.finish_reason not in (None, "stop", "length"):
+        raise EngineError(f"The engine ended the request ({choice.finish_reason}): retry it.")
+    logprobs = [
+        {token: candidate.logprob for token, candidate in candidates.items()}
+        for candidates in choice.logprobs or ()
+    ]
+    return Step(choice.token_ids, logprobs, choice.finish_reason, result.num_cached_tokens or 0)

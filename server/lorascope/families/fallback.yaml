@@ -4,7 +4,9 @@
 low_detail:
   max_edge: 512
 
-image_size_settings: [size, min_pixels, max_pixels]
+max_aspect_ratio: 200
+
+image_size_limits: {size: 16777216, min_pixels: 16777216, max_pixels: 16777216}
 
 # The paths that each part goes by, without any leading "model.". A family's own are added.
 modules:

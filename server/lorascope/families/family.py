@@ -1,25 +1,27 @@
-"""The schema of a family file, and the choice of one for a checkpoint."""
+"""The schema of a family file. docs/families.md describes each key."""
 
 from collections.abc import Mapping
-from importlib import resources
-from typing import Any
+from fnmatch import fnmatchcase
+from typing import Annotated, Any, Literal
 
-import yaml
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
 from lorascope.normal_form.naming import Part
 
-FALLBACK = "fallback"
+OneOrMore = BeforeValidator(lambda value: value if isinstance(value, list | tuple) else [value])
+Texts = Annotated[tuple[Annotated[str, Field(min_length=1)], ...], OneOrMore]
+Condition = dict[str, Annotated[tuple[str | None, ...], OneOrMore]]
+TokenizerKind = Literal["auto", "json", "sentencepiece"]
 
 
 class _Section(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid")
+    model_config = ConfigDict(frozen=True, extra="forbid", coerce_numbers_to_str=True)
 
 
 class LowDetail(_Section):
     """What `detail: "low"` does."""
 
-    max_edge: int | None = None  # Shrink the picture to this many pixels first.
+    max_edge: int | None = Field(None, gt=0)  # Shrink the picture to this many pixels first.
     options: dict[str, Any] = {}  # For the image processor; "$key" is its own setting `key`.
 
     def processor_options(self, image_settings: Mapping[str, Any]) -> dict[str, Any]:
@@ -31,30 +33,32 @@ class LowDetail(_Section):
 
 class Family(_Section):
     name: str
-    model_types: tuple[str, ...] = ()
+    format: Literal[1] = 1
+    match: Annotated[tuple[Condition, ...], OneOrMore] = ()
+    config_overrides: dict[str, Any] = {}
+    tokenizer: TokenizerKind = "auto"
     template: str | None = None  # None: the checkpoint's.
+    content_template: str | None = None  # None: a message's parts, one on each line.
+    system_prompt: str | None = None
     placeholder: str | None = None  # None: the one that vLLM knows for the model.
-    stop_tokens: tuple[str, ...] = ()
+    image_margin: str = ""
+    stop_tokens: Texts = ()
+    text_tokens: Texts = ()
     low_detail: LowDetail
-    image_size_settings: tuple[str, ...]  # Processor settings that an adapter may change.
-    modules: dict[Part, tuple[str, ...]]
+    max_aspect_ratio: int = Field(ge=1, le=1000)
+    image_size_limits: dict[str, int]  # Processor settings that an adapter may change.
+    modules: dict[Part, Texts]
+
+    def closeness(self, config: Mapping[str, Any]) -> int:
+        """How many keys of a config.json this family recognises; 0 if it is for other models."""
+        met = (c for c in self.match if all(_holds(config, key, c[key]) for key in c))
+        return max(map(len, met), default=0)
 
 
-def detect_family(config: Mapping[str, Any]) -> Family:
-    """The family of a checkpoint's config.json. What its file leaves out is the fallback's."""
-    files = {
-        file.name.removesuffix(".yaml"): yaml.safe_load(file.read_text(encoding="utf-8"))
-        for file in resources.files(__package__).iterdir()
-        if file.name.endswith(".yaml")
-    }
-    matches = (
-        name
-        for name in sorted(files)
-        if config.get("model_type") in files[name].get("model_types", ())
-    )
-    name = next(matches, FALLBACK)
-    modules = {
-        part: [*prefixes, *files[name].get("modules", {}).get(part, ())]
-        for part, prefixes in files[FALLBACK]["modules"].items()
-    }
-    return Family.model_validate(files[FALLBACK] | files[name] | {"name": name, "modules": modules})
+def _holds(config: Mapping[str, Any], path: str, patterns: tuple[str | None, ...]) -> bool:
+    value: Any = config
+    for key in path.split("."):
+        value = value.get(key) if isinstance(value, Mapping) else None
+    if value is None:
+        return None in patterns
+    return any(fnmatchcase(str(value), pattern) for pattern in patterns if pattern is not None)

@@ -1,5 +1,5 @@
 # Idefics3, SmolVLM and SmolVLM2. Their checkpoints' templates are the ones they were trained on.
-model_types: [idefics3, smolvlm]
+match: {model_type: [idefics3, smolvlm]}
 
 placeholder: <image>
 stop_tokens: [<end_of_utterance>]
@@ -8,8 +8,8 @@ stop_tokens: [<end_of_utterance>]
 low_detail:
   options:
     size: $max_image_size
-
-image_size_settings: [size, do_image_splitting]
+max_aspect_ratio: 1000
+image_size_limits: {size: 4096, do_image_splitting: 1}
 
 modules:
   projector: [connector]

@@ -4,6 +4,8 @@ import asyncio
 import hashlib
 from concurrent.futures import Executor
 
+from PIL.Image import Image
+
 from lorascope.core import Detail, ImageChunk, ImageRef
 from lorascope.engine.interface import Engine
 from lorascope.errors import ImageError, ImageUrlError, quoted
@@ -42,6 +44,7 @@ class ImageLoader:
             options |= low.processor_options(style.files.image_settings)
             if low.max_edge:
                 picture.thumbnail((low.max_edge, low.max_edge))
+        picture = _no_longer_than(picture, style.family.max_aspect_ratio)
         digest = f"{hashlib.sha256(content).hexdigest()}-{picture.width}x{picture.height}"
         try:
             return self._engine.prepare_image(picture, digest, options)
@@ -50,3 +53,10 @@ class ImageLoader:
                 f"The model's processor cannot take this {picture.width}x{picture.height} image "
                 f"({quoted(str(error))}): crop or pad it."
             ) from error
+
+
+def _no_longer_than(picture: Image, aspect_ratio: int) -> Image:
+    """Squeeze a thin strip: processors refuse one, or blow it up to gigabytes."""
+    longest = min(picture.size) * aspect_ratio
+    size = min(picture.width, longest), min(picture.height, longest)
+    return picture if size == picture.size else picture.resize(size)

@@ -16,7 +16,7 @@ from lorascope.plugin.options import IMAGE_TAG, PluginOptions
 from lorascope.plugin.placement import Placement, place
 from lorascope.plugin.runs import Batch, RunLayer, look_up
 from lorascope.plugin.shards import LayerDelta
-from lorascope.plugin.survey import Layer, find_layers, find_parameters
+from lorascope.plugin.survey import Layer, find_layers, find_parameters, find_unused
 from lorascope.plugin.tables import SlotIndex, TableLayer
 
 
@@ -39,6 +39,7 @@ class AdaptedModel:
         naming = Naming({Part(part): names for part, names in options.modules.items()})
         self._layers = find_layers(model, naming)
         self._parameters = find_parameters(model, naming)
+        self._is_unused = find_unused(model, naming)
         self._residents: dict[int, Resident] = {}
         # A row is a token in the first, a request in the second, and a patch in the third.
         self._tokens, self._requests, self._patches = Batch(), Batch(), Batch()
@@ -58,7 +59,7 @@ class AdaptedModel:
 
     def place(self, form: NormalForm) -> Placement:
         shards = {name: layer.shard for name, layer in self._layers.items()}
-        return place(form, shards, self._parameters)
+        return place(form, shards, self._parameters, self._is_unused)
 
     def admit(self, adapter: int, slot: int, placement: Placement) -> None:
         deltas = {}

@@ -6,6 +6,7 @@ from lorascope.normal_form.naming import Part
 
 CONFIG_KEY = "lorascope"
 IMAGE_TAG = "lorascope_adapter"  # An extra image feature: the id of the adapter to encode with.
+TOKENIZER_MODES = {"json": "lorascope_json", "sentencepiece": "lorascope_sentencepiece"}
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
 """Matching a compiled adapter to the live model, whose layers vLLM has fused and sharded."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from itertools import accumulate
 
@@ -19,10 +19,15 @@ class Placement:
 
 
 def place(
-    form: NormalForm, shards: Mapping[str, Shard], parameters: Mapping[str, Tensor]
+    form: NormalForm,
+    shards: Mapping[str, Shard],
+    parameters: Mapping[str, Tensor],
+    is_unused: Callable[[str], bool],
 ) -> Placement:
-    placement = Placement(parameters=dict(form.parameters))
+    placement = Placement(parameters={n: t for n, t in form.parameters.items() if not is_unused(n)})
     for delta in form.deltas:
+        if is_unused(delta.module):
+            continue
         if moved := _in_live_layer(delta, shards):
             placement.deltas.setdefault(moved.module, []).append(moved)
         elif swapped := _as_parameters(delta, parameters):

@@ -3,7 +3,7 @@
 tests/engine/test_vllm_seams.py fails when an upgrade moves one of them.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
@@ -20,6 +20,13 @@ def install_adapter_manager() -> None:
     from vllm.v1.worker import lora_model_runner_mixin
 
     lora_model_runner_mixin.LRUCacheWorkerLoRAManager = _new_manager
+
+
+def install_config_classes(classes: Mapping[str, type]) -> None:
+    """A config class in this table needs no remote code."""
+    from vllm.transformers_utils.config import _CONFIG_REGISTRY
+
+    _CONFIG_REGISTRY.update(classes)
 
 
 def is_installed() -> bool:

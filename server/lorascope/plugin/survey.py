@@ -1,5 +1,7 @@
 """Finding, in the live model, the layers and parameters that an adapter can change."""
 
+import re
+from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import accumulate
 from typing import Any
@@ -61,6 +63,22 @@ def find_parameters(model: Any, naming: Naming) -> dict[str, nn.Parameter]:
     repacked = {p for m in model.modules() if hasattr(m, "quant_method") for p in m.parameters()}
     named = naming.index(model.named_parameters())
     return {name: p for name, p in named.items() if Part.of(name).is_vision and p not in repacked}
+
+
+def find_unused(model: Any, naming: Naming) -> Callable[[str], bool]:
+    """Many models read their image features before the tower's end, which vLLM then leaves out.
+    Whatever an adapter holds for that end has no effect under PEFT either."""
+    named = ((naming.canonical(name), module) for name, module in model.named_modules())
+    tower = [(name, module) for name, module in named if Part.of(name) is Part.TOWER]
+    depths = {name: len(m) for name, m in tower if isinstance(m, nn.ModuleList | nn.Sequential)}
+    lacks_last_norm = any(getattr(module, "post_layernorm", True) is None for _, module in tower)
+
+    def is_unused(name: str) -> bool:
+        if layer := re.match(r"(.*?)\.([0-9]+)\.", name):
+            return layer[1] in depths and int(layer[2]) >= depths[layer[1]]
+        return lacks_last_norm and name.startswith(f"{Part.TOWER}.post_layernorm.")
+
+    return is_unused
 
 
 def _vocabulary_shard(module: Any, part: Part) -> Shard | None:

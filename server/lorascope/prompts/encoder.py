@@ -9,17 +9,26 @@ still tokenized in one piece, so the ids are those of the model's own tokenizer.
 import copy
 import re
 import secrets
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import Any
 
 from tokenizers import AddedToken
+
+from lorascope.checkpoint.tokenizers import SentencePieceTokenizer
 
 IMAGE = -1  # Stands for a placeholder among token ids.
 
 
 class Encoder:
-    def __init__(self, tokenizer: Any, placeholder: str | None, markers: Iterable[str]) -> None:
-        """Control tokens are the tokenizer's special ones, the placeholder and `markers`."""
+    def __init__(
+        self,
+        tokenizer: Any,
+        placeholder: str | None,
+        markers: Iterable[str],
+        text_tokens: Collection[str],
+    ) -> None:
+        """Control tokens are the tokenizer's special ones, the placeholder and `markers`.
+        Users may write `text_tokens`, such as the tags of bounding boxes."""
         self._tokenizer = tokenizer
         added = {token.content: token for token in tokenizer.added_tokens_decoder.values()}
         spellings = {text for text, token in added.items() if token.special} | set(markers)
@@ -28,8 +37,9 @@ class Encoder:
             self._ids[placeholder] = IMAGE
         self._longest = max(map(len, self._ids), default=0)
         self._control = _any_of(self._ids)
-        self._control_start = re.compile(f"(?={self._control.pattern})")
-        self._prefixes = {text[:end] for text in self._ids for end in range(1, len(text))}
+        reserved = [text for text in self._ids if text not in text_tokens]
+        self._control_start = re.compile(f"(?={_any_of(reserved).pattern})")
+        self._prefixes = {text[:end] for text in reserved for end in range(1, len(text))}
         # Digits pass unchanged through a template's filters and a tokenizer's normalizer.
         self._secret = str(10**31 + secrets.randbelow(9 * 10**31))
         self._shielded = re.compile(rf"{self._secret}(\d{{7}})")
@@ -59,6 +69,15 @@ class Encoder:
         # Unlike `encode`, the batch call lets other threads run.
         [encoding] = self._backend.encode_batch_fast([text], add_special_tokens=add_special_tokens)
         return [self._real_ids.get(token, token) for token in encoding.ids]
+
+    def encode_raw(self, text: str, add_special_tokens: bool) -> list[int]:
+        """The ids that the model's own tokenizer gives, which knows nothing of placeholders."""
+        if self._backend is None:
+            return list(self._tokenizer.encode(text, add_special_tokens=add_special_tokens))
+        [encoding] = self._tokenizer.backend_tokenizer.encode_batch_fast(
+            [text], add_special_tokens=add_special_tokens
+        )
+        return list(encoding.ids)
 
     def _aliased_backend(self, added: dict[str, Any]) -> tuple[Any, dict[int, int]]:
         if not hasattr(self._tokenizer, "backend_tokenizer"):
@@ -91,9 +110,16 @@ class Encoder:
             text = self.unshield(pieces[index])
             text = text.lstrip() if before in added and added[before].rstrip else text
             text = text.rstrip() if after in added and added[after].lstrip else text
-            ids += self._tokenizer.encode(text, add_special_tokens=False, split_special_tokens=True)
+            ids += self._encode_plain(text, is_first=index == 0)
             ids += [self._ids[after]] if after else []
         return ids
+
+    def _encode_plain(self, text: str, is_first: bool) -> list[int]:
+        if isinstance(self._tokenizer, SentencePieceTokenizer):
+            return self._tokenizer.encode_plain(text, is_first)
+        return list(
+            self._tokenizer.encode(text, add_special_tokens=False, split_special_tokens=True)
+        )
 
 
 def _any_of(texts: Iterable[str]) -> re.Pattern[str]:

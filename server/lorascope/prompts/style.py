@@ -2,24 +2,25 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from itertools import groupby
 from typing import Any
 
 from lorascope.checkpoint.prompt_files import PromptFiles
-from lorascope.core import ImageChunk, ImageRef, Message, Prompt, TextChunk
+from lorascope.core import ImageChunk, ImageRef, Message, Prompt, Sampling, TextChunk
 from lorascope.errors import RequestError, TemplateError, first_few, quoted
 from lorascope.families.family import Family
 from lorascope.prompts.encoder import IMAGE, Encoder
-from lorascope.prompts.template import ChatTemplate
-
-# Keys of an image processor's settings that say nothing about pixels.
-INERT_IMAGE_SETTINGS = ("image_processor_type", "processor_class", "auto_map", "return_tensors")
+from lorascope.prompts.image_settings import changed_settings
+from lorascope.prompts.spelling import Spelling
+from lorascope.prompts.template import ANSWERED, PROBE, QUESTION, ChatTemplate
 
 
 @dataclass(frozen=True)
 class Draft:
     """A prompt whose pictures are still missing."""
 
+    text: str
     ids: list[int]
 
     @property
@@ -32,7 +33,7 @@ class Draft:
         for is_image, run in groupby(self.ids, lambda token: token == IMAGE):
             ids = tuple(run)
             chunks += [next(remaining) for _ in ids] if is_image else [TextChunk(ids)]
-        return Prompt(tuple(chunks))
+        return Prompt(self.text, tuple(chunks))
 
 
 @dataclass(frozen=True)
@@ -42,7 +43,7 @@ class PromptStyle:
     tokenizer: Any
     placeholder: str | None  # None if the model takes no pictures.
     encoder: Encoder
-    source: str
+    spelling: Spelling
     template: ChatTemplate
     stop_token_ids: frozenset[int]
     image_options: Mapping[str, Any] = field(default_factory=dict)
@@ -54,11 +55,13 @@ class PromptStyle:
         source = family.template or files.template
         if source is None:
             raise TemplateError("The model has no chat template: give one with --chat-template.")
-        template = ChatTemplate(source, _named_tokens(tokenizer), placeholder)
+        variables = _variables(tokenizer, files)
+        template = ChatTemplate(source, variables, placeholder, family.content_template)
         markers = [*family.stop_tokens, *_end_of_turn(template, tokenizer)]
         stop_ids = _token_ids([*markers, tokenizer.eos_token], tokenizer) | files.end_token_ids
-        encoder = Encoder(tokenizer, placeholder, markers)
-        return cls(family, files, tokenizer, placeholder, encoder, source, template, stop_ids)
+        encoder = Encoder(tokenizer, placeholder, markers, family.text_tokens)
+        spelling = Spelling(tokenizer, family.text_tokens)
+        return cls(family, files, tokenizer, placeholder, encoder, spelling, template, stop_ids)
 
     def for_adapter(self, own: PromptFiles) -> "PromptStyle":
         """This style, changed wherever the adapter's files differ from the model's."""
@@ -66,32 +69,58 @@ class PromptStyle:
         end_ids = own.end_token_ids - self.files.end_token_ids
         if strays := [str(token) for token in end_ids if not 0 <= token < len(self.tokenizer)]:
             raise TemplateError(f"The end token ids {first_few(strays)} are not in the vocabulary.")
-        tokens = _named_tokens(self.tokenizer)
+        variables = _variables(self.tokenizer, self.files)
         if own.end_token and own.end_token != self.files.end_token:
-            tokens["eos_token"] = own.end_token
-        source = (
-            own.template if own.template and own.template != self.files.template else self.source
-        )
-        template = ChatTemplate(source, tokens, self.placeholder)
-        markers = [tokens.get("eos_token"), *_end_of_turn(template, self.tokenizer)]
+            variables["eos_token"] = own.end_token
+        is_own = own.template and own.template != self.files.template
+        source = own.template if own.template and is_own else self.template.source
+        template = ChatTemplate(source, variables, self.placeholder, self.family.content_template)
+        markers = [variables.get("eos_token"), *_end_of_turn(template, self.tokenizer)]
         return replace(
             self,
-            source=source,
             template=template,
             stop_token_ids=self.stop_token_ids | end_ids | _token_ids(markers, self.tokenizer),
-            image_options=self._changed_image_settings(own.image_settings),
+            image_options=changed_settings(
+                own.image_settings, self.files.image_settings, self.family.image_size_limits
+            ),
         )
 
-    def draft(self, messages: Sequence[Message]) -> Draft:
+    def with_own_stops(self, sampling: Sampling) -> Sampling:
+        """Also as text: a model can spell its end marker out in several ordinary tokens."""
+        if sampling.ignore_eos:
+            return sampling
+        spelled = filter(None, (self.spelling.text([n]) for n in sorted(self.stop_token_ids)))
+        return replace(
+            sampling,
+            stop=(*sampling.stop, *spelled),
+            stop_token_ids=sampling.stop_token_ids | self.stop_token_ids,
+        )
+
+    @cached_property
+    def answers_start_with_space(self) -> bool:
+        """Whether the format, not the answer, owns a space that the model writes first."""
+        asked, answered = (
+            self.spelling.text(self.encoder.encode(self.template.render(turns), False))
+            for turns in ([QUESTION], ANSWERED)
+        )
+        return answered.startswith(f"{asked} {PROBE}")
+
+    def draft(self, messages: Sequence[Message], add_generation_prompt: bool = True) -> Draft:
         shielded = [self._shielded(message) for message in messages]
+        has_system = any(message.role == "system" for message in messages)
+        default = None if has_system else self.family.system_prompt
+        opening = [Message("system", (default,))] if default else []
         try:
-            rendered = self.template.render(shielded)
+            rendered = self.template.render([*opening, *shielded], add_generation_prompt)
         except TemplateError as error:
             raise RequestError(self.encoder.unshield(str(error)), "messages") from error
+        if (placeholder := self.placeholder) and (margin := self.family.image_margin):
+            rendered = rendered.replace(placeholder, margin + placeholder + margin)
         # As in transformers: a processor adds BOS unless the template did, a tokenizer never.
         bos = self.tokenizer.bos_token
         add_special_tokens = self.placeholder is not None and not (bos and rendered.startswith(bos))
-        draft = Draft(self.encoder.encode(rendered, add_special_tokens))
+        ids = self.encoder.encode(rendered, add_special_tokens)
+        draft = Draft(self.encoder.unshield(rendered), ids)
         _check_nothing_is_lost(shielded, rendered, draft)
         return draft
 
@@ -100,29 +129,15 @@ class PromptStyle:
         parts = (shield(part) if isinstance(part, str) else part for part in message.parts)
         return Message(message.role, tuple(parts))
 
-    def _changed_image_settings(self, own: Mapping[str, Any]) -> dict[str, Any]:
-        base, sizes = self.files.image_settings, self.family.image_size_settings
-        changed = {
-            key: value
-            for key, value in own.items()
-            if value is not None and base.get(key) not in (None, value)
-            if key not in INERT_IMAGE_SETTINGS
-        }
-        if others := [f"{key}={quoted(changed[key])}" for key in changed if key not in sizes]:
-            raise TemplateError(
-                f"Its image processor differs from the model's in {first_few(others)}, and only "
-                f"{', '.join(sizes)} can vary by adapter: merge it into a model of its own."
-            )
-        return changed
 
-
-def _named_tokens(tokenizer: Any) -> dict[str, str]:
-    return {name: t for name, t in tokenizer.special_tokens_map.items() if isinstance(t, str)}
+def _variables(tokenizer: Any, files: PromptFiles) -> dict[str, Any]:
+    named = {name: t for name, t in tokenizer.special_tokens_map.items() if isinstance(t, str)}
+    return named | {"add_bos_token": files.add_bos_token}
 
 
 def _end_of_turn(template: ChatTemplate, tokenizer: Any) -> list[str]:
     """The token that the template ends an answer with, if it uses one."""
-    after = template.text_after_answer().lstrip()
+    after = template.render(ANSWERED).partition(PROBE)[2].lstrip()
     added = (token.content for token in tokenizer.added_tokens_decoder.values())
     return sorted((text for text in added if after.startswith(text)), key=len)[-1:]
 
@@ -134,8 +149,8 @@ def _token_ids(tokens: Iterable[str | None], tokenizer: Any) -> frozenset[int]:
         quoted(t) for t in sorted(ids) if ids[t] in unknown and t != tokenizer.unk_token
     ]:
         raise TemplateError(
-            f"The model's vocabulary lacks the tokens {first_few(missing)}. "
-            "An adapter that adds tokens must be merged into a model of its own."
+            f"The model's vocabulary lacks the tokens {first_few(missing)}: correct them, or if "
+            "an adapter added them, merge it into a model of its own."
         )
     return frozenset(ids.values())
 

@@ -1,8 +1,9 @@
 """A chat template, and what it takes to feed it."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime
+from itertools import count
 from typing import Any, NoReturn
 
 import jinja2
@@ -16,46 +17,56 @@ from lorascope.errors import TemplateError, quoted
 PROBE = "Zq7probe"
 PROBE_IMAGE = ImageRef("", "auto", "")
 QUESTION = Message("user", ("Hello",))
+ANSWERED = [QUESTION, Message("assistant", (PROBE,)), QUESTION]
+ONE_PART_A_LINE = "{{ parts | map(attribute='text') | join('\n') }}"
 
 
 class ChatTemplate:
     """Templates want a message's content as a string or as a list of parts, and lose it
     silently in the other form. Trial renderings find out which, for each role."""
 
-    def __init__(self, source: str, tokens: Mapping[str, str], placeholder: str | None) -> None:
-        self._tokens = tokens
+    def __init__(
+        self,
+        source: str,
+        variables: Mapping[str, Any],
+        placeholder: str | None,
+        content_source: str | None = None,
+    ) -> None:
+        self.source = source
+        self._variables = variables
         self._placeholder = placeholder
         try:
             self._template = _environment().from_string(source)
+            self._content_template = _environment().from_string(content_source or ONE_PART_A_LINE)
         except (jinja2.TemplateSyntaxError, SyntaxError, RecursionError) as error:
             raise TemplateError(f"The chat template is not valid Jinja: {error}.") from error
+        self._forms = (False, True) if content_source else (True, False)
         self._takes_parts: dict[Role, bool] = {}
         parts: tuple[str | ImageRef, ...] = (PROBE_IMAGE, PROBE) if placeholder else (PROBE,)
         if not self._probe("user", [Message("user", parts)]):
-            raise TemplateError("The chat template does not write a user's message: correct it.")
-        if not self._probe("assistant", [QUESTION, Message("assistant", (PROBE,)), QUESTION]):
+            wanted = f"text and the placeholder {placeholder}" if placeholder else "text"
+            raise TemplateError(f"The chat template does not write a user's {wanted}: correct it.")
+        if not self._probe("assistant", ANSWERED):
             raise TemplateError("The chat template does not write past answers: correct it.")
         self._probe("system", [Message("system", (PROBE,)), QUESTION])
 
-    def render(self, messages: Sequence[Message]) -> str:
+    def render(self, messages: Sequence[Message], add_generation_prompt: bool = True) -> str:
         if "system" not in self._takes_parts:
             messages = _fold_system_messages(messages)
-        turns = [{"role": message.role, "content": self._content(message)} for message in messages]
+        numbers = count(1)
         try:
-            return self._template.render(messages=turns, add_generation_prompt=True, **self._tokens)
+            turns = [{"role": m.role, "content": self._content(m, numbers)} for m in messages]
+            return self._template.render(
+                messages=turns, add_generation_prompt=add_generation_prompt, **self._variables
+            )
         except Exception as error:  # A template is a program, and can raise anything.
             raise TemplateError(
                 f"The chat template refused the messages: {quoted(str(error))}."
             ) from error
 
-    def text_after_answer(self) -> str:
-        """What follows an assistant's words, which starts with whatever ends its turn."""
-        rendered = self.render([QUESTION, Message("assistant", (PROBE,)), QUESTION])
-        return rendered.partition(PROBE)[2]
-
     def _probe(self, role: Role, messages: list[Message]) -> bool:
         images = sum(part is PROBE_IMAGE for message in messages for part in message.parts)
-        for takes_parts in (True, False):
+        for takes_parts in self._forms:
             self._takes_parts[role] = takes_parts
             try:
                 rendered = self.render(messages)
@@ -67,14 +78,19 @@ class ChatTemplate:
         del self._takes_parts[role]
         return False
 
-    def _content(self, message: Message) -> str | list[dict[str, str]]:
+    def _content(self, message: Message, numbers: Iterator[int]) -> str | list[dict[str, str]]:
         if self._takes_parts[message.role]:
             return [
                 {"type": "text", "text": part} if isinstance(part, str) else {"type": "image"}
                 for part in message.parts
             ]
-        placeholder = self._placeholder or ""
-        return "\n".join(part if isinstance(part, str) else placeholder for part in message.parts)
+        parts = [
+            {"text": part, "image": None}
+            if isinstance(part, str)
+            else {"text": self._placeholder, "image": next(numbers)}
+            for part in message.parts
+        ]
+        return self._content_template.render(parts=parts, **self._variables)
 
 
 def _fold_system_messages(messages: Sequence[Message]) -> list[Message]:

@@ -112,9 +112,14 @@ class StreamOptions(Body):
     continuous_usage_stats: bool = False
 
 
+Messages = Annotated[
+    list[ChatMessage], Field(min_length=1, max_length=MAX_MESSAGES, fail_fast=True)
+]
+
+
 class ChatRequest(Body):
     model: str | None = None
-    messages: list[ChatMessage] = Field(min_length=1, max_length=MAX_MESSAGES, fail_fast=True)
+    messages: Messages
     stream: bool = False
     stream_options: StreamOptions = StreamOptions()
     n: int = Field(1, ge=1, le=MAX_CHOICES)
@@ -140,12 +145,12 @@ class ChatRequest(Body):
     logprobs: bool = False
     top_logprobs: int = Field(0, ge=0, le=MAX_TOP_LOGPROBS)
 
-    def to_core(self) -> Chat:
+    def to_core(self, add_generation_prompt: bool = True) -> Chat:
         for key, value in (self.model_extra or {}).items():
             if key in UNSUPPORTED and value not in UNSUPPORTED[key]:
                 raise _unsupported(key)
         messages = (m.to_core(f"messages[{n}]") for n, m in enumerate(self.messages))
-        return Chat(self.model or None, tuple(messages), self._sampling())
+        return Chat(self.model or None, tuple(messages), self._sampling(), add_generation_prompt)
 
     def ignored_fields(self) -> Iterator[str]:
         known = {*HINTS, *UNSUPPORTED, *(f"messages.{key}" for key in UNSUPPORTED_IN_MESSAGES)}

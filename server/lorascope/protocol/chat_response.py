@@ -55,8 +55,8 @@ def _envelope(reply: Reply, kind: str) -> Json:
         "id": f"chatcmpl-{reply.id}",
         "object": kind,
         "created": int(time.time()),
-        "model": reply.model,
-        "system_fingerprint": reply.adapter_digest,
+        "model": reply.prepared.model,
+        "system_fingerprint": adapter.digest if (adapter := reply.prepared.adapter) else None,
     }
 
 
@@ -75,9 +75,9 @@ def _choice(outputs: Sequence[Output], request: ChatRequest) -> Json:
 
 def _logprob(logprob: Logprob) -> Json:
     return {
-        "token": logprob.token,
+        "token": logprob.token.decode(errors="replace"),
         "logprob": logprob.value if logprob.value > IMPOSSIBLE else IMPOSSIBLE,
-        "bytes": list(logprob.token.encode()),
+        "bytes": list(logprob.token),
     }
 
 

@@ -27,6 +27,10 @@ class Body(BaseModel):
             document = from_json(content.removeprefix(b"\xef\xbb\xbf"), cache_strings="keys")
         except ValueError as error:
             raise RequestError(f"The body is not valid JSON: {error}.") from error
+        return cls.checked(document)
+
+    @classmethod
+    def checked(cls, document: Any) -> Self:
         try:
             return cls.model_validate(document)
         except ValidationError as error:

@@ -1,0 +1,11 @@
+# The "-hf" conversions of InternVL, which transformers runs.
+match: {model_type: internvl}
+
+placeholder: <IMG_CONTEXT>
+stop_tokens: [<|im_end|>]
+text_tokens: [<ref>, </ref>, <box>, </box>, <quad>, </quad>]
+
+low_detail:
+  options: {max_patches: 1}
+max_aspect_ratio: 1000
+image_size_limits: {max_patches: 40}

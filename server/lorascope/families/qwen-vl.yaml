@@ -1,0 +1,15 @@
+# Qwen2-VL, Qwen2.5-VL and Qwen3-VL.
+match: {model_type: [qwen2_vl, qwen2_5_vl, qwen3_vl]}
+
+placeholder: <|vision_start|><|image_pad|><|vision_end|>
+stop_tokens: [<|im_end|>, <|endoftext|>]
+text_tokens:
+  - <|object_ref_start|>
+  - <|object_ref_end|>
+  - <|box_start|>
+  - <|box_end|>
+  - <|quad_start|>
+  - <|quad_end|>
+
+modules:
+  projector: [visual.deepstack_merger_list]

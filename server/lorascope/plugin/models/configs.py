@@ -1,0 +1,68 @@
+"""Config classes that stand in for the ones that these checkpoints ship as code."""
+
+from typing import Any
+
+from transformers import CONFIG_MAPPING, LlamaConfig, Phi3Config, PreTrainedConfig
+
+# What the checkpoints' own classes assume, where their config.json may be silent.
+INTERNVL_DEFAULTS = {
+    "downsample_ratio": 0.5,
+    "dynamic_image_size": False,
+    "force_image_size": None,
+    "max_dynamic_patch": 6,
+    "min_dynamic_patch": 1,
+    "ps_version": "v1",
+    "select_layer": -1,
+    "use_thumbnail": False,
+}
+INTERN_VIT_DEFAULTS = {"norm_type": "rms_norm", "qk_normalization": True, "qkv_bias": False}
+SIGLIP_DEFAULTS = {"hidden_act": "gelu_pytorch_tanh", "layer_norm_eps": 1e-6, "num_channels": 3}
+
+
+class InternLM2Config(LlamaConfig):  # type: ignore[misc]
+    model_type = "internlm2"
+
+
+class InternVLChatConfig(PreTrainedConfig):  # type: ignore[misc]
+    model_type = "internvl_chat"
+    has_no_defaults_at_init = True
+
+    def __init__(
+        self, llm_config: dict[str, Any], vision_config: dict[str, Any], **others: Any
+    ) -> None:
+        super().__init__(**INTERNVL_DEFAULTS | others)
+        self.vision_config = PreTrainedConfig(**INTERN_VIT_DEFAULTS | vision_config)
+        self.llm_config = self.text_config = _backbone_config(llm_config)
+        # vLLM looks for these two at the top.
+        self.tie_word_embeddings = self.text_config.tie_word_embeddings
+        if trained_length := llm_config.get("original_max_position_embeddings"):
+            self.original_max_position_embeddings = trained_length
+
+
+def _backbone_config(values: dict[str, Any]) -> Any:
+    # Dynamic RoPE scaling changes nothing within the trained length, and vLLM cannot switch it
+    # on in mid-sequence. So the context ends there.
+    if "dynamic" in (values.get("rope_scaling") or {}).values():
+        values = values | {"rope_scaling": None}
+    kind = values.get("model_type", InternLM2Config.model_type)
+    return (CONFIG_MAPPING[kind] if kind in CONFIG_MAPPING else InternLM2Config)(**values)  # noqa: SIM401
+
+
+class MiniCPMVConfig(PreTrainedConfig):  # type: ignore[misc]
+    """The language model's settings are at the top, whichever backbone it is."""
+
+    model_type = "minicpmv"
+    rope_parameters: dict[str, Any] | None = None
+
+    def __post_init__(self, vision_config: dict[str, Any] | None = None, **others: Any) -> None:
+        self.vision_config = PreTrainedConfig(**SIGLIP_DEFAULTS | (vision_config or {}))
+        if not others.get("use_sliding_window"):
+            others["sliding_window"] = None
+        super().__post_init__(**{"tie_word_embeddings": False} | others)
+
+
+class Phi3VConfig(Phi3Config):  # type: ignore[misc]
+    model_type = "phi3_v"
+
+
+CONFIG_CLASSES = {c.model_type: c for c in (InternVLChatConfig, MiniCPMVConfig, Phi3VConfig)}

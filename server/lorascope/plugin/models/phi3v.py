@@ -1,0 +1,27 @@
+"""Phi-3-vision and Phi-3.5-vision, with our cropper and with adapters."""
+
+from typing import Any
+
+from torch import Tensor
+from vllm.model_executor.models.interfaces import SupportsLoRA
+from vllm.model_executor.models.phi3v import Phi3VForCausalLM
+
+from lorascope.plugin.models.processor import TilingInfo, register_tiling
+from lorascope.plugin.models.tiling import CropSettings, Phi3Cropper
+
+
+class _Cropping(TilingInfo):
+    placeholder = slot_token = "<|image|>"
+
+    def new_tiler(self, settings: dict[str, Any]) -> Phi3Cropper:
+        return Phi3Cropper(CropSettings.model_validate(settings))
+
+
+class Phi3V(Phi3VForCausalLM, SupportsLoRA):  # type: ignore[misc]
+    def _process_image_input(self, image_input: Any) -> list[Tensor]:
+        """One picture at a time, so that none needs blank crops to match the others."""
+        pictures = zip(image_input["pixel_values"], image_input["image_sizes"], strict=True)
+        return [self.vision_embed_tokens(crops[None], size[None])[0] for crops, size in pictures]
+
+
+register_tiling(_Cropping, Phi3V)

@@ -1,0 +1,141 @@
+"""How MiniCPM-V and Phi-3-vision cut up a picture. The rounding is part of their training."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+import torch
+from PIL import Image, ImageOps
+from pydantic import BaseModel, Field
+from torch import Tensor
+from torch.nn.functional import interpolate
+
+Size = tuple[int, int]  # Width and height, or columns and rows.
+
+
+class Tiler(Protocol):
+    def costliest_size(self) -> Size:
+        """The size of a picture that takes the most tokens."""
+
+    def expansion(self, size: Size) -> str:
+        """The text that takes the placeholder's place."""
+
+    def features(self, picture: Image.Image) -> dict[str, Any]: ...
+
+
+class SliceSettings(BaseModel):
+    max_slice_nums: int = Field(9, gt=0)
+    scale_resolution: int = 448
+    patch_size: int = 14
+    query_num: int
+    slice_mode: bool = True
+    version: float
+
+
+@dataclass(frozen=True)
+class MiniCPMSlicer:
+    """An overview of the whole picture, then a grid of slices with about as many pixels each."""
+
+    settings: SliceSettings
+
+    def costliest_size(self) -> Size:
+        side = self.settings.scale_resolution
+        return side, side * self.settings.max_slice_nums
+
+    def expansion(self, size: Size) -> str:
+        slots = "<unk>" * self.settings.query_num
+        overview = f"<image>{slots}</image>"
+        if (grid := self._grid(size)) is None:
+            return overview
+        columns, rows = grid
+        if self.settings.version >= 2.6:
+            return overview + "\n".join([f"<slice>{slots}</slice>" * columns] * rows)
+        return overview + "<slice>" + "\n".join([overview * columns] * rows) + "</slice>"
+
+    def features(self, picture: Image.Image) -> dict[str, Any]:
+        overview = picture.resize(self._rescaled(*picture.size), Image.Resampling.BICUBIC)
+        tensors = [_normalized(overview)]
+        if grid := self._grid(picture.size):
+            columns, rows = grid
+            cell = max(round(picture.width / columns), 1), max(round(picture.height / rows), 1)
+            width, height = self._rescaled(*cell)
+            whole = picture.resize((width * columns, height * rows), Image.Resampling.BICUBIC)
+            tensors += _tiles(_normalized(whole), (width, height))
+        patch = self.settings.patch_size
+        sizes = torch.tensor([tensor.shape[1:] for tensor in tensors]) // patch
+        if self.settings.version >= 2.5:  # These towers take the patches in one long row.
+            tensors = [torch.cat(tensor.split(patch, dim=1), dim=2) for tensor in tensors]
+        return {"pixel_values": [tensor.contiguous() for tensor in tensors], "tgt_sizes": sizes}
+
+    def _grid(self, size: Size) -> Size | None:
+        """Among the grids with about the right area, the one closest to the picture's shape."""
+        (width, height), most = size, self.settings.max_slice_nums
+        ideal = min(math.ceil(width * height / self.settings.scale_resolution**2), most)
+        if ideal <= 1 or not self.settings.slice_mode:
+            return None
+        counts = range(max(ideal - 1, 2), min(ideal + 1, most) + 1)
+        grids = [(c, n // c) for n in counts for c in range(1, n + 1) if n % c == 0]
+        return min(grids, key=lambda g: abs(math.log(width / height) - math.log(g[0] / g[1])))
+
+    def _rescaled(self, width: int, height: int) -> Size:
+        ratio, patch = width / height, self.settings.patch_size
+        height = int(self.settings.scale_resolution / math.sqrt(ratio))
+        width = int(height * ratio)
+        return max(round(width / patch), 1) * patch, max(round(height / patch), 1) * patch
+
+
+class CropSettings(BaseModel):
+    num_crops: int = Field(16, gt=0)
+    image_mean: Sequence[float] = (0.48145466, 0.4578275, 0.40821073)
+    image_std: Sequence[float] = (0.26862954, 0.26130258, 0.27577711)
+
+
+@dataclass(frozen=True)
+class Phi3Cropper:
+    """An overview, then the largest grid of square crops that the picture's shape allows."""
+
+    settings: CropSettings
+    SIDE = 336
+    SIDE_TOKENS = 12
+
+    def costliest_size(self) -> Size:
+        return self.SIDE, self.SIDE * self.settings.num_crops
+
+    def expansion(self, size: Size) -> str:
+        columns, rows = (math.ceil(side / self.SIDE) for side in self._scaled(size))
+        line_ends = (rows + 1) * self.SIDE_TOKENS
+        return "<|image|>" * ((columns * rows + 1) * self.SIDE_TOKENS**2 + line_ends + 1)
+
+    def features(self, picture: Image.Image) -> dict[str, Any]:
+        is_tall = picture.width < picture.height
+        wide = picture.transpose(Image.Transpose.TRANSPOSE) if is_tall else picture
+        wide = wide.resize(self._scaled(wide.size), Image.Resampling.BILINEAR)
+        gap = -wide.height % self.SIDE
+        wide = ImageOps.expand(wide, (0, gap // 2, 0, gap - gap // 2), "white")
+        whole = _normalized(wide, self.settings.image_mean, self.settings.image_std)
+        whole = whole.mT if is_tall else whole
+        crop = (self.SIDE, self.SIDE)
+        overview = interpolate(whole[None], crop, mode="bicubic")[0]
+        return {
+            "pixel_values": torch.stack([overview, *_tiles(whole, crop)]),
+            "image_sizes": torch.tensor(whole.shape[1:]),
+        }
+
+    def _scaled(self, size: Size) -> Size:
+        ratio, most = max(size) / min(size), self.settings.num_crops
+        long = self.SIDE * max(n for n in range(1, most + 1) if n * math.ceil(n / ratio) <= most)
+        short = max(int(long / ratio), 1)
+        return (short, long) if size[0] < size[1] else (long, short)
+
+
+def _normalized(
+    picture: Image.Image, mean: Sequence[float] = (0.5,), std: Sequence[float] = (0.5,)
+) -> Tensor:
+    pixels = torch.from_numpy(np.array(picture)) / 255
+    return ((pixels - torch.tensor(mean)) / torch.tensor(std)).permute(2, 0, 1)
+
+
+def _tiles(whole: Tensor, size: Size) -> list[Tensor]:
+    return [tile for row in whole.split(size[1], dim=1) for tile in row.split(size[0], dim=2)]

@@ -1,0 +1,81 @@
+"""Flags as vLLM's own parser and configuration see them. No weights load."""
+
+import os
+from pathlib import Path
+from unittest import mock
+
+import pytest
+
+from lorascope.cli import options
+from lorascope.engine.environment import prepare_environment
+from lorascope.engine.flags import parse_engine_flags
+from lorascope.engine.plan import EnginePlan
+from lorascope.errors import StartupError
+from lorascope.settings import EngineFlags, Settings
+from tests.support.scripted import CAPACITY
+from tests.unit.test_options import resolve
+
+CONFIGS = sorted(Path(__file__).parents[2].glob("configs/*.yaml"))
+
+
+@pytest.fixture(autouse=True)
+def _own_environment():
+    with mock.patch.dict(os.environ):
+        prepare_environment()
+        yield
+
+
+def parse(*words):
+    return parse_engine_flags(EngineFlags(command_line=tuple(map(options.dashed, words))), ".")
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        ["--limit-mm-per-prompt", "image=16"],
+        ["--limit-mm-per-prompt", '{"image": 16}'],
+        ["--limit_mm_per_prompt.image=16"],
+    ],
+)
+def test_spellings_of_the_image_limit(words):
+    assert parse(*words).limit_mm_per_prompt == {"image": 16}
+
+
+@pytest.mark.parametrize(
+    ("word", "message"),
+    [
+        ("--vllm_max_lora_rank=32", "Did you mean '--max-lora-rank'"),
+        ("--vllm_enable_lora=True", "Did you mean '--enable-lora'"),
+        ("--max-model-len=long", "--max-model-len"),
+        ("--limit-mm-per-prompt=16", "write image=16"),
+        ("--lora-dtype=float16", "does not support --lora-dtype"),
+    ],
+)
+def test_a_bad_engine_flag(word, message):
+    with pytest.raises(StartupError, match=message):
+        parse(word)
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["--enable-tower-connector-lora"], "--enable-tower-connector-lora"),
+        (["--fully-sharded-loras"], "--fully-sharded-loras"),
+        (["--mm-processor-cache-gb=1"], "--mm-processor-cache-gb"),
+        (["--compilation-config", '{"cudagraph_mm_encoder": true}'], "cudagraph_mm_encoder"),
+        (["--compilation-config", '{"compile_mm_encoder": true}'], "compile_mm_encoder"),
+        (["--no-enable-lora"], "contradicts the adapters"),
+    ],
+)
+def test_options_that_would_bypass_the_plugin(words, message, tiny_model):
+    plan = EnginePlan(Settings(model=str(tiny_model)), EngineFlags(command_line=tuple(words)))
+    with pytest.raises(StartupError, match=message):
+        plan.vllm_config(CAPACITY)
+
+
+@pytest.mark.parametrize("file", CONFIGS, ids=lambda file: file.stem)
+def test_the_shipped_configs_load(file):
+    settings, flags = resolve("--config", file)
+    arguments = parse_engine_flags(flags, ".")
+    assert file.stem == settings.model.partition("/")[2].lower()
+    assert arguments.max_model_len == flags.config["max_model_len"]

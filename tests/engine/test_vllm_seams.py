@@ -1,0 +1,38 @@
+"""Each private part of vLLM that the plugin relies on. An upgrade that moves one fails here."""
+
+import inspect
+import re
+
+from vllm.model_executor.layers import linear, logits_processor
+from vllm.transformers_utils import config
+from vllm.v1.worker import gpu_model_runner, lora_model_runner_mixin
+
+from lorascope.plugin.manager import AdapterManager
+
+RUNNER = inspect.getsource(gpu_model_runner)
+MIXIN = inspect.getsource(lora_model_runner_mixin)
+
+
+def test_the_runner_builds_its_manager_by_a_module_level_name():
+    assert "self.lora_manager = LRUCacheWorkerLoRAManager(" in MIXIN
+
+
+def test_our_manager_has_all_that_the_runner_calls():
+    called = set(re.findall(r"lora_manager\.(\w+)\(", MIXIN + RUNNER))
+    # Only AsyncLLM's own add_lora and its siblings reach these, and we never call them.
+    unreachable = {"add_adapter", "remove_adapter", "pin_adapter", "list_adapters"}
+    assert called - set(dir(AdapterManager)) == unreachable
+
+
+def test_layers_multiply_through_their_quant_method():
+    for layer in (linear.ColumnParallelLinear, linear.RowParallelLinear, linear.ReplicatedLinear):
+        assert "self.quant_method.apply(self, " in inspect.getsource(layer.forward)
+    assert "lm_head.quant_method.apply(" in inspect.getsource(logits_processor)
+
+
+def test_images_are_encoded_through_embed_multimodal():
+    assert "model.embed_multimodal(**" in RUNNER
+
+
+def test_a_registered_config_class_needs_no_remote_code():
+    assert "if model_type in _CONFIG_REGISTRY:" in inspect.getsource(config.HFConfigParser)

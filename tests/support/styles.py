@@ -1,0 +1,21 @@
+"""Prompts, built without an engine."""
+
+from lorascope.checkpoint.hub import Location
+from lorascope.checkpoint.model import Checkpoint
+from lorascope.checkpoint.tokenizers import load_tokenizer
+from lorascope.core import ImageRef, Message
+from lorascope.families.catalog import choose_family
+from lorascope.prompts.style import PromptStyle
+
+PICTURE = ImageRef("", "auto", "picture")
+
+
+def style_of(folder, family=None, template=None):
+    checkpoint = Checkpoint(Location(str(folder)))
+    family = choose_family(checkpoint.config, family, template)
+    tokenizer = load_tokenizer(checkpoint.folder, family.tokenizer)
+    return PromptStyle.of_model(family, checkpoint.prompt_files, tokenizer, family.placeholder)
+
+
+def said(role, *parts):
+    return Message(role, parts)

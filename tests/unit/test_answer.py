@@ -1,0 +1,79 @@
+"""From tokens to text."""
+
+from dataclasses import replace
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from lorascope.core import Sampling, Step
+from lorascope.prompts.answer import AnswerReader, StopFilter
+from lorascope.prompts.spelling import Spelling
+from tests.support.styles import style_of
+
+
+def pieces(style, tokens, **sampling):
+    reader = AnswerReader(0, style, style.with_own_stops(Sampling(**sampling)))
+    outputs = []
+    for position, token in enumerate(tokens, 1):
+        reason = "length" if position == len(tokens) else None
+        outputs.append(reader.read(Step([token], [{token: -1.0}], reason)))
+        if outputs[-1].finish_reason:
+            break
+    return outputs
+
+
+def plain(style, text):
+    return style.tokenizer.encode(text, split_special_tokens=True)
+
+
+def text_of(outputs):
+    return "".join(output.text for output in outputs)
+
+
+@given(st.text(min_size=1) | st.just("你好 👩‍👩‍👧 , it 's  here ?"))
+def test_text_is_exact_however_its_bytes_are_split(style, text):
+    outputs = pieces(style, plain(style, text))
+    assert text_of(outputs) == text
+    assert b"".join(output.logprobs[0].token for output in outputs) == text.encode()
+
+
+@given(st.lists(st.text("ab", max_size=3)), st.lists(st.text("ab", min_size=1, max_size=4)))
+def test_the_filter_stops_where_a_reader_of_single_characters_would(chunks, stops):
+    stop_filter, whole, shown = StopFilter(stops), "".join(chunks), ""
+    for chunk in chunks:
+        if not stop_filter.has_stopped:
+            shown += stop_filter.feed(chunk)
+    ends = [
+        (end, end - len(stop))
+        for end in range(len(whole) + 1)
+        for stop in stops
+        if whole[:end].endswith(stop)
+    ]
+    assert stop_filter.has_stopped == bool(ends)
+    assert shown + stop_filter.held == (whole[: min(ends)[1]] if ends else whole)
+
+
+def test_a_marker_that_is_spelled_out_stops_and_never_shows(style):
+    outputs = pieces(style, plain(style, "a<b <end_of_utterance> more"))
+    assert (text_of(outputs), outputs[-1].finish_reason) == ("a<b ", "stop")
+    assert outputs[0].text == "a"  # Nothing waits without need.
+    assert text_of(pieces(style, plain(style, "a <end_of"))) == "a <end_of"
+
+
+def test_stop_strings_wait_for_min_tokens(style):
+    assert text_of(pieces(style, plain(style, "a,b,c"), stop=(",",), min_tokens=2)) == "a,b"
+
+
+def test_control_tokens_are_hidden_unless_the_family_calls_them_text(style):
+    tokens = style.tokenizer.encode("a<|spare|>b<image>")
+    shown = replace(style, spelling=Spelling(style.tokenizer, ["<|spare|>"]))
+    assert text_of(pieces(style, tokens)) == "ab"
+    assert text_of(pieces(shown, tokens)) == "a<|spare|>b"
+
+
+@pytest.mark.parametrize(("gap", "expected"), [("", "  Hi"), (" ", " Hi")])
+def test_a_space_that_the_template_puts_before_answers_is_not_theirs(gap, expected, tiny_model):
+    template = "{% for m in messages %}{{ m.role + ':" + gap + "' + m.content }}{% endfor %}assistant:"
+    style = style_of(tiny_model, template=template)
+    assert text_of(pieces(style, plain(style, "  Hi"))) == expected

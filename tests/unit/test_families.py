@@ -1,0 +1,100 @@
+"""Recognising a family from a config, and family files of the user's own."""
+
+import pytest
+
+from lorascope.errors import StartupError, TemplateError
+from lorascope.families.catalog import BUILT_IN, choose_family
+from lorascope.normal_form.naming import Part
+from tests.support.styles import PICTURE, said, style_of
+
+
+def internvl(template, backbone, **others):
+    llm_config = {"model_type": backbone}
+    return {"model_type": "internvl_chat", "template": template, "llm_config": llm_config} | others
+
+
+def minicpm(**keys):
+    return {"model_type": "minicpmv"} | keys
+
+
+RECOGNISED = [
+    (internvl("internlm2-chat", "internlm2", _name_or_path="a/InternVL-Chat-V1-5"), "internvl1.5"),
+    (internvl("phi3-chat", "phi3", _name_or_path="Mini-InternVL-Chat-4B-V1-5"), "internvl1.5-phi3"),
+    (internvl("internlm2-chat", "internlm2"), "internvl2"),
+    (internvl("phi3-chat", "phi3"), "internvl2-phi3"),
+    (internvl("Hermes-2", "qwen2"), "internvl2-qwen2"),
+    (internvl("internvl2_5", "internlm2"), "internvl2.5"),
+    (internvl("internvl2_5", "qwen2"), "internvl2.5-qwen2"),
+    ({"model_type": "internvl"}, "internvl-hf"),
+    (minicpm(vision_encoder="vit_so400m_patch14_siglip_384.webli"), "minicpm-v2"),
+    (minicpm(version=2.0), "minicpm-v2"),
+    (minicpm(version="2.5"), "minicpm-v2.5"),
+    (minicpm(query_num=96), "minicpm-v2.5"),
+    (minicpm(version=2.6), "minicpm-v2.6"),
+    (minicpm(max_window_layers=28), "minicpm-v2.6"),
+    (minicpm(version=4.5, max_window_layers=36), "fallback"),
+    ({"model_type": "phi3", "vocab_size": 32064}, "phi3"),
+    ({"model_type": "phi3", "vocab_size": 100352}, "fallback"),
+    ({"model_type": "phi3_v"}, "phi3-vision"),
+    ({"model_type": "qwen3_vl"}, "qwen-vl"),
+    ({"model_type": "llava"}, "llava"),
+    ({"model_type": "gemma3"}, "gemma3"),
+    ({"model_type": "smolvlm"}, "idefics3"),
+    ({}, "fallback"),
+]
+
+
+@pytest.mark.parametrize(("config", "name"), RECOGNISED)
+def test_recognised_from_the_config(config, name):
+    assert choose_family(config).name == name
+
+
+def test_every_built_in_family_is_covered_above():
+    assert {name for _, name in RECOGNISED} == set(BUILT_IN)
+
+
+def test_internvls_config_can_set_the_system_prompt(tmp_path):
+    config = internvl("internlm2-chat", "internlm2", system_message="From the config.")
+    (tmp_path / "own.yaml").write_text("system_prompt: From the file.")
+    assert choose_family(config).system_prompt == "From the config."
+    assert choose_family(config, str(tmp_path / "own.yaml")).system_prompt == "From the file."
+
+
+def test_a_users_file_changes_only_what_it_says(tiny_model, tmp_path):
+    file = tmp_path / "mine.yaml"
+    file.write_text("system-prompt: Be kind.\nstop_tokens: <|spare|>\nmodules: {tower: eyes}")
+    style = style_of(tiny_model, str(file))
+    assert style.draft([said("user", PICTURE)]).text.startswith("<|im_start|>system:Be kind.")
+    assert "Be kind" not in style.draft([said("system", "No."), said("user", "Hi")]).text
+    assert style.tokenizer.convert_tokens_to_ids("<|spare|>") in style.stop_token_ids
+    assert {"eyes", "vision_model"} <= set(style.family.modules[Part.TOWER])
+    assert style.family.modules[Part.PROJECTOR][-1] == "connector"
+
+
+def test_a_stop_token_is_checked_against_the_tokenizer(tiny_model, tmp_path):
+    (tmp_path / "mine.yaml").write_text("stop_tokens: [<|eot_id|>]")
+    with pytest.raises(TemplateError, match="lacks the tokens '<.eot_id.>'"):  # noqa: RUF043
+        style_of(tiny_model, str(tmp_path / "mine.yaml"))
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("stop_token: [a]", "no key 'stop_token'. Did you mean 'stop_tokens'"),
+        ("extends: internvl22", "Did you mean 'internvl2'"),
+        ("tokenizer: slow", "tokenizer cannot be 'slow'"),
+        ("format: 2", "format cannot be 2"),
+        ("modules: {eyes: [a]}", "modules.eyes cannot be 'eyes'"),
+        ("match: {model_type: other}", "meets no `match`"),
+    ],
+)
+def test_a_faulty_file(text, message, tmp_path):
+    (tmp_path / "mine.yaml").write_text(text)
+    with pytest.raises(StartupError, match=message):
+        choose_family({"model_type": "llava"}, str(tmp_path / "mine.yaml"))
+
+
+def test_a_built_in_family_can_be_named():
+    assert choose_family({}, "internvl1.5").name == "internvl1.5"
+    with pytest.raises(StartupError, match="Did you mean 'phi3-vision'"):
+        choose_family({}, "phi3vision")

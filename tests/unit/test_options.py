@@ -1,0 +1,115 @@
+"""Flags, variables and config files."""
+
+import argparse
+import socket
+import subprocess
+import sys
+
+import pytest
+
+from lorascope.cli import options
+from lorascope.cli.main import main
+from lorascope.engine import cpu
+from lorascope.errors import StartupError
+
+
+def resolve(*words, **environment):
+    parser = argparse.ArgumentParser(allow_abbrev=False)
+    options.add_flags(parser)
+    arguments, others = parser.parse_known_args([options.dashed(str(word)) for word in words])
+    return options.resolve(arguments, others, environment)
+
+
+def test_flags_outrank_variables_which_outrank_the_file(tmp_path):
+    (tmp_path / "c.yaml").write_text("model: m\nport: 1\nhost: a\nmax-loras: 1\ndtype: half\n")
+    settings, engine = resolve(
+        "--config", tmp_path / "c.yaml", "--port=3", LORASCOPE_PORT="2", LORASCOPE_HOST="b"
+    )
+    assert (settings.model, settings.port, settings.host, settings.max_loras) == ("m", 3, "b", 1)
+    assert engine.config == {"dtype": "half"}
+
+
+def test_vllms_spellings():
+    settings, engine = resolve(
+        *("m", "--lora_modules", "a=x=y", '{"name": "b", "path": "z"}', "--max_model_len=8k"),
+        *("--lora-modules=c=w", "--served-model-name", "one", "two"),
+    )
+    assert [(m.name, m.path) for m in settings.lora_modules] == [("a", "x=y"), ("b", "z"), ("c", "w")]
+    assert settings.base_names == ("one", "two")
+    assert engine.command_line == ("--max-model-len=8k",)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_config_saved_on_windows(encoding, tmp_path):
+    (tmp_path / "c.yaml").write_bytes("model: é\r\nMax_Loras: 2\r\n".encode(encoding))
+    settings, _ = resolve("--config", tmp_path / "c.yaml")
+    assert (settings.model, settings.max_loras) == ("é", 2)
+
+
+def test_a_kubernetes_service_named_like_our_prefix_is_harmless():
+    links = {"LORASCOPE_PORT": "tcp://10.0.0.1:80", "LORASCOPE_SERVICE_HOST": "10.0.0.1"}
+    settings, engine = resolve("m", **links)
+    assert (settings.port, engine.environment) == (8000, {})
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ([], "No model is given"),
+        (["m", "--port", "eighty"], "--port cannot be 'eighty'"),
+        (["m", "--lora-modules", "path/only"], "write NAME=PATH"),
+        (["m", "--lora-modules", "a,b=x"], "no comma"),
+        (["m", "--lora-modules", "a=x", "a=y"], "'a' is given twice"),
+        (["m", "--lora-dir", "missing"], "no such folder"),
+        (["m", "--config", "missing.yaml"], "Cannot read missing.yaml"),
+    ],
+)
+def test_bad_flags(words, message):
+    with pytest.raises(StartupError, match=message):
+        resolve(*words)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("port: [", "not valid YAML"),
+        ("- port", "key: value"),
+        ("max_loras: 1\nmax-loras: 2", "'max-loras' is set twice"),
+        ("max-loras: 0", "--max-loras cannot be 0"),
+    ],
+)
+def test_bad_config_files(text, message, tmp_path):
+    (tmp_path / "c.yaml").write_text(text)
+    with pytest.raises(StartupError, match=message):
+        resolve("m", "--config", tmp_path / "c.yaml")
+
+
+def test_a_key_that_would_not_be_checked_is_refused():
+    with pytest.raises(StartupError, match="does not check keys"):
+        resolve("m", VLLM_API_KEY="secret")
+
+
+def test_a_port_in_use_fails_before_anything_loads(capsys, monkeypatch):
+    monkeypatch.setattr("signal.signal", lambda *_: None)
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        assert main(["serve", "m", "--port", str(taken.getsockname()[1])]) == 2
+    assert "choose another --host or --port" in capsys.readouterr().err
+
+
+def test_help_imports_no_torch():
+    program = "import sys, lorascope.cli.main; sys.exit('torch' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", program]).returncode == 0
+
+
+def test_a_containers_limits_are_respected(tmp_path):
+    (tmp_path / "cpu.max").write_text("50000 100000")
+    (tmp_path / "memory.max").write_text("1000")
+    assert len(cpu.usable_cores(tmp_path)) == 1
+    assert cpu.free_memory(tmp_path) < 1000
+    with pytest.raises(StartupError, match="lower --max-model-len"):
+        cpu.cache_bytes(2000, 1000)
+
+
+def test_ranks_share_the_cores():
+    assert cpu.thread_environment([0, 1, 2, 3], 1)["OMP_NUM_THREADS"] == "4"
+    assert cpu.thread_environment([0, 1, 2, 3], 2) == {"VLLM_CPU_OMP_THREADS_BIND": "0,1|2,3"}

@@ -1,0 +1,96 @@
+"""From a conversation to token ids."""
+
+import json
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from lorascope.checkpoint.prompt_files import PromptFiles
+from lorascope.errors import RequestError, TemplateError
+from lorascope.prompts.encoder import IMAGE
+from tests.support.styles import PICTURE, said, style_of
+from tests.support.tiny_idefics3 import SPECIAL_TOKENS
+
+FRAGMENTS = [*SPECIAL_TOKENS[:6], "<", "<image", ">", "<|im_", "end|>", " ", "\n", "the", "7", "é"]
+tricky = st.lists(st.sampled_from(FRAGMENTS), max_size=6).map("".join)
+LINES = "{% for m in messages %}{{ m.role + '=' + m.content }}\n{% endfor %}"
+
+
+@given(tricky, tricky, tricky)
+def test_users_text_stays_text_also_across_parts(style, first, second, answer):
+    messages = [said("user", first, second, PICTURE), said("assistant", answer), said("user", "?")]
+    ids = style.draft(messages).ids
+    control = [n for n in ids if n == IMAGE or n in style.tokenizer.added_tokens_decoder]
+    start, end = style.tokenizer.convert_tokens_to_ids(["<|im_start|>", "<end_of_utterance>"])
+    assert control == [start, IMAGE, end, end, end]
+    assert style.tokenizer.decode([n for n in ids if n not in control]) == (
+        f"user:{first}{second}\nassistant:{answer}\nuser:?\nassistant:"
+    )
+
+
+@given(st.text() | tricky.filter(lambda text: not any(map(text.__contains__, SPECIAL_TOKENS))))
+def test_ids_are_the_tokenizers_own(style, text):
+    expected = f"<|im_start|>user:{text}<end_of_utterance>\nassistant:"
+    draft = style.draft([said("user", text)])
+    assert (draft.text, draft.ids) == (expected, style.tokenizer.encode(expected))
+
+
+def test_a_template_that_takes_strings_gets_the_parts_in_order(tiny_model):
+    draft = style_of(tiny_model, template=LINES).draft([said("user", "A", PICTURE, "B", PICTURE)])
+    assert draft.text == "user=A\n<image>\nB\n<image>\n"
+
+
+@pytest.mark.parametrize(
+    "without_system",
+    [
+        LINES.replace("messages", "messages if m.role != 'system'"),
+        LINES.replace("m.role +", "(raise_exception('no') if m.role == 'system' else m.role) +"),
+    ],
+    ids=["skips it", "raises"],
+)
+def test_a_system_message_arrives_once_where_the_template_has_no_such_role(
+    without_system, tiny_model
+):
+    style = style_of(tiny_model, template=without_system)
+    assert style.draft([said("system", "Rules."), said("user", "Hi")]).text == "user=Rules.\n\nHi\n"
+    with_picture = style.draft([said("system", "Rules."), said("user", PICTURE, "Hi")])
+    assert with_picture.text == "user=Rules.\n\n\n<image>\nHi\n"
+    with pytest.raises(RequestError, match="placed 0 images for the 1 sent"):
+        style.draft([said("system", PICTURE), said("user", "Hi")])
+
+
+def test_a_message_that_the_template_drops_is_an_error(tiny_model):
+    first_only = LINES.replace("messages", "messages if m.role != 'system' or m == messages[0]")
+    with pytest.raises(RequestError, match="leaves out this system message") as caught:
+        style_of(tiny_model, template=first_only).draft([said("user", "Hi"), said("system", "Late")])
+    assert caught.value.param == "messages[1]"
+
+
+@pytest.mark.parametrize("template", ["{% for", "{{ 'nothing' }}", "{{ ''.__class__.__mro__[1] }}"])
+def test_a_template_that_cannot_work_is_refused_at_once(template, tiny_model):
+    with pytest.raises(TemplateError, match="chat template"):
+        style_of(tiny_model, template=template)
+
+
+@pytest.mark.parametrize(
+    ("file", "content", "cause"),
+    [
+        ("added_tokens.json", {"<new>": 999}, "lacks the tokens '<new>'"),
+        ("tokenizer_config.json", {"eos_token": "<new>"}, "lacks the tokens '<new>'"),
+        ("generation_config.json", {"eos_token_id": [5000]}, "5000 are not in the vocabulary"),
+        ("preprocessor_config.json", {"image_mean": [0, 0, 0]}, "differs from the model's"),
+        ("preprocessor_config.json", {"size": {"longest_edge": 10**6}}, "from 1 to 4096"),
+        ("preprocessor_config.json", {"size": "large"}, "from 1 to 4096"),
+    ],
+)
+def test_an_adapters_files_that_cannot_be_honoured(file, content, cause, style, tmp_path):
+    (tmp_path / file).write_text(json.dumps(content))
+    with pytest.raises(TemplateError, match=cause):
+        style.for_adapter(PromptFiles.read(tmp_path))
+
+
+def test_copies_of_the_models_own_files_change_nothing(style, tiny_model):
+    same = style.for_adapter(PromptFiles.read(tiny_model))
+    assert same.template.source == style.template.source
+    assert (same.stop_token_ids, same.image_options) == (style.stop_token_ids, {})

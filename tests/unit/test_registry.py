@@ -1,0 +1,110 @@
+"""Room for adapters, and following their folders."""
+
+import asyncio
+import shutil
+from dataclasses import replace
+
+import pytest
+import torch
+
+from lorascope.adapters.capacity import check_fits, plan_capacity
+from lorascope.adapters.folders import AdapterFolders
+from lorascope.adapters.registry import AdapterRegistry
+from lorascope.adapters.watcher import Watcher
+from lorascope.errors import AdapterRefusedError
+from lorascope.settings import Settings
+from tests.support.adapter_files import WEIGHTS, truncate, write_lora
+from tests.support.scripted import CAPACITY, ScriptedEngine
+
+PROJECTOR = "model.connector.modality_projection.proj.weight"
+PROJECTOR_BYTES = 256 * 512 * CAPACITY.value_bytes
+
+
+def write_saved_projector(folder, value):
+    return write_lora(folder, {PROJECTOR: torch.full((256, 512), float(value))})
+
+
+def test_room_is_sized_from_the_adapters_given(compiler, tmp_path):
+    known = [compiler.compile(str(write_lora(tmp_path, r=rank))) for rank in (3, 20)]
+
+    def room(is_cpu=True, **flags):
+        capacity = plan_capacity(Settings(model="m", **flags), known, is_cpu, 2)
+        return capacity.slots, capacity.max_rank
+
+    assert room() == room(is_cpu=False) == (2, 20)
+    assert room(max_loras=1, max_lora_rank=64) == (1, 64)
+    assert room(lora_dir=tmp_path) == (32, 128)
+    assert room(lora_dir=tmp_path, is_cpu=False) == (8, 64)
+    assert plan_capacity(Settings(model="m"), [], True, 2) is None
+
+
+def test_replacements_draw_on_a_budget(compiler, tmp_path):
+    adapter = compiler.compile(str(write_saved_projector(tmp_path, 1)))
+    capacity = replace(CAPACITY, replacement_bytes=2 * PROJECTOR_BYTES)
+    check_fits(adapter, [adapter], capacity)
+    with pytest.raises(AdapterRefusedError, match=r"512 KiB .* 1 MiB .*--lora-replacement-gib"):
+        check_fits(adapter, [adapter, adapter], capacity)
+
+
+class Followed:
+    def __init__(self, root, compiler):
+        self.engine = ScriptedEngine()
+        capacity = replace(CAPACITY, replacement_bytes=PROJECTOR_BYTES)
+        self.registry = AdapterRegistry(self.engine, compiler, capacity, ["base"])
+        self.watcher = Watcher(AdapterFolders([root], quiet_seconds=0), self.registry)
+
+    def look(self, times=3):
+        for _ in range(times):
+            asyncio.run(self.watcher.catch_up())
+        return {name: version.compiled.digest for name, version in self.registry.served.items()}
+
+
+@pytest.fixture
+def followed(tmp_path, compiler):
+    return Followed(tmp_path, compiler)
+
+
+def test_a_folder_is_served_only_once_it_rests(followed, tmp_path):
+    for seed in range(3):
+        write_lora(tmp_path / "growing", r=seed + 1)
+        assert followed.look(times=1) == {}
+    assert list(followed.look(times=1)) == ["growing"]
+
+
+def test_broken_and_hidden_folders_do_not_stop_the_rest(followed, tmp_path, caplog):
+    truncate(write_lora(tmp_path / "a-broken") / WEIGHTS)
+    (tmp_path / "empty").mkdir()
+    (tmp_path / "notes.txt").touch()
+    for name in (".hidden", "base", "a,b", "good"):
+        write_lora(tmp_path / name)
+    assert list(followed.look()) == ["good"]
+    assert caplog.text.count("'a-broken'") == 1
+
+
+def test_a_half_copied_version_leaves_the_previous_one_in_service(followed, tmp_path):
+    folder = write_lora(tmp_path / "tuned")
+    before = followed.look()
+    (folder / WEIGHTS).unlink()
+    assert followed.look() == before
+    write_lora(folder, seed=1)
+    assert followed.look()["tuned"] != before["tuned"]
+    assert len(followed.engine.adapters) == 1
+    shutil.rmtree(folder)
+    assert followed.look() == {}
+    assert not followed.engine.adapters
+
+
+def test_a_volume_that_is_away_unloads_nothing(compiler, tmp_path):
+    write_lora(tmp_path / "volume" / "tuned")
+    followed = Followed(tmp_path / "volume", compiler)
+    followed.look()
+    (tmp_path / "volume").rename(tmp_path / "away")
+    assert list(followed.look()) == ["tuned"]
+
+
+def test_an_adapter_waits_for_the_budget(followed, tmp_path):
+    write_saved_projector(tmp_path / "first", 1)
+    write_saved_projector(tmp_path / "second", 2)
+    assert list(followed.look()) == ["first"]
+    shutil.rmtree(tmp_path / "first")
+    assert list(followed.look()) == ["second"]
