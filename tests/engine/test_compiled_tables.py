@@ -23,7 +23,11 @@ kernels = Kernels(MAX_TOKENS, MAX_TOKENS, CPU)
 
 @torch.library.custom_op("tests::add_lora", mutates_args=["y"])
 def add_lora(
-    y: torch.Tensor, x: torch.Tensor, a: list[torch.Tensor], b: list[torch.Tensor], widths: list[int]
+    y: torch.Tensor,
+    x: torch.Tensor,
+    a: list[torch.Tensor],
+    b: list[torch.Tensor],
+    widths: list[int],
 ) -> None:
     real = len(kernels.token_lora_indices)
     PunicaWrapperCPU.add_lora_linear(kernels, y[:real], x[:real], a, b, 1.0, widths)

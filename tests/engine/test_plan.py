@@ -12,8 +12,8 @@ from lorascope.engine.flags import parse_engine_flags
 from lorascope.engine.plan import EnginePlan
 from lorascope.errors import StartupError
 from lorascope.settings import EngineFlags, Settings
+from tests.support.flags import resolve
 from tests.support.scripted import CAPACITY
-from tests.unit.test_options import resolve
 
 CONFIGS = sorted(Path(__file__).parents[2].glob("configs/*.yaml"))
 

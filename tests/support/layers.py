@@ -15,7 +15,9 @@ def _random(*shape):
 
 
 def _lora(start, stop, rank, **others):
-    return Delta("layer", start, stop, _random(rank, COLUMNS), _random(stop - start, rank), **others)
+    return Delta(
+        "layer", start, stop, _random(rank, COLUMNS), _random(stop - start, rank), **others
+    )
 
 
 WEIGHT = _random(ROWS, COLUMNS)
@@ -44,5 +46,7 @@ def expected(x, ids):
             if "a" in given:
                 matrix = matrix + delta.b @ delta.a
             product = matrix @ (x[row] * given.get("input_scale", 1))
-            y[row, delta.start : delta.stop] = product * given.get("scale", 1) + given.get("shift", 0)
+            y[row, delta.start : delta.stop] = product * given.get("scale", 1) + given.get(
+                "shift", 0
+            )
     return y

@@ -74,6 +74,8 @@ def test_control_tokens_are_hidden_unless_the_family_calls_them_text(style):
 
 @pytest.mark.parametrize(("gap", "expected"), [("", "  Hi"), (" ", " Hi")])
 def test_a_space_that_the_template_puts_before_answers_is_not_theirs(gap, expected, tiny_model):
-    template = "{% for m in messages %}{{ m.role + ':" + gap + "' + m.content }}{% endfor %}assistant:"
+    template = (
+        "{% for m in messages %}{{ m.role + ':" + gap + "' + m.content }}{% endfor %}assistant:"
+    )
     style = style_of(tiny_model, template=template)
     assert text_of(pieces(style, plain(style, "  Hi"))) == expected

@@ -64,14 +64,18 @@ def with_image(url):
         ({"stop_token_ids": ["<|eot_id|>"]}, "stop_token_ids", None),
         ({"tools": [{"type": "function"}]}, "tools", "unsupported_parameter"),
         ({"response_format": {"type": "json_object"}}, "response_format", "unsupported_parameter"),
-        ({"messages": [user({"type": "file"})]}, "messages[0].content[0].type", "unsupported_parameter"),
+        (
+            {"messages": [user({"type": "file"})]},
+            "messages[0].content[0].type",
+            "unsupported_parameter",
+        ),
         ({"max_tokens": 500}, "messages", "context_length_exceeded"),
         ({"messages": [user("x" * 10**6)]}, "messages", "context_length_exceeded"),
         (with_image("file:///picture.png"), "messages[0].content[1]", "invalid_image_url"),
         (with_image("data:image/png;base64,***"), "messages[0].content[1]", "invalid_base64_image"),
         (with_image(data_url(b"%PDF-1.7")), "messages[0].content[1]", "invalid_image"),
     ],
-)  # fmt: skip
+)
 def test_a_bad_request_is_a_400_that_names_the_field(fields, param, code, client, engine):
     response = client.http.post(CHAT, json={"messages": HI, "stream": True} | fields)
     assert error_of(response) == (400, param, code)

@@ -112,7 +112,12 @@ def test_the_digest_is_of_the_content_alone(compiler, tmp_path):
     first = write_lora(tmp_path / "first")
     moved = shutil.copytree(first, tmp_path / "moved")
     (moved / "README.md").write_text("Notes.")
-    folders = [first, moved, write_lora(tmp_path / "b", seed=1), write_lora(tmp_path / "c", lora_alpha=5)]
+    folders = [
+        first,
+        moved,
+        write_lora(tmp_path / "b", seed=1),
+        write_lora(tmp_path / "c", lora_alpha=5),
+    ]
     digests = [compiler.compile(str(folder)).digest for folder in folders]
     assert digests[0] == digests[1]
     assert len(set(digests)) == 3
@@ -135,7 +140,13 @@ def served_whole_or_refused(compiler, folder):
 
 @pytest.mark.parametrize("file", [WEIGHTS, "adapter_model.bin", "adapter_config.json"])
 @settings(max_examples=60)
-@given(st.lists(st.tuples(st.integers(0, 400), st.binary(max_size=4), st.integers(0, 4)), min_size=1, max_size=3))
+@given(
+    st.lists(
+        st.tuples(st.integers(0, 400), st.binary(max_size=4), st.integers(0, 4)),
+        min_size=1,
+        max_size=3,
+    )
+)
 def test_a_damaged_file_is_served_or_refused(file, compiler, tmp_path, edits):
     write_lora(tmp_path)
     if file.endswith(".bin"):
@@ -168,7 +179,18 @@ def test_any_config_is_served_or_refused(compiler, tmp_path, config):
 
 @given(
     st.dictionaries(
-        st.sampled_from(["lora_A.weight", "lora_B.weight", "lora_B.bias", "lora_E", "ia3_l", "lora_magnitude_vector", "weight", "bias"]),
+        st.sampled_from(
+            [
+                "lora_A.weight",
+                "lora_B.weight",
+                "lora_B.bias",
+                "lora_E",
+                "ia3_l",
+                "lora_magnitude_vector",
+                "weight",
+                "bias",
+            ]
+        ),
         st.builds(
             torch.ones,
             st.lists(st.sampled_from([0, 1, 2, 256]), max_size=2),

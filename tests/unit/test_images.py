@@ -54,7 +54,10 @@ def test_limits(monkeypatch, web):
 
 def test_a_signed_url_is_requested_byte_for_byte_through_redirects(web):
     assert download(f"{web.url}/moved?key=x%3D%2f") == encoded(PICTURE)
-    assert [path for path, _ in web.requests] == ["/moved?key=x%3D%2f", "/picture?signature=a%2Fb+c"]
+    assert [path for path, _ in web.requests] == [
+        "/moved?key=x%3D%2f",
+        "/picture?signature=a%2Fb+c",
+    ]
     assert web.requests[0][1]["user-agent"].startswith("lorascope/")
 
 

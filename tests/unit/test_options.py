@@ -1,23 +1,15 @@
 """Flags, variables and config files."""
 
-import argparse
 import socket
 import subprocess
 import sys
 
 import pytest
 
-from lorascope.cli import options
 from lorascope.cli.main import main
 from lorascope.engine import cpu
 from lorascope.errors import StartupError
-
-
-def resolve(*words, **environment):
-    parser = argparse.ArgumentParser(allow_abbrev=False)
-    options.add_flags(parser)
-    arguments, others = parser.parse_known_args([options.dashed(str(word)) for word in words])
-    return options.resolve(arguments, others, environment)
+from tests.support.flags import resolve
 
 
 def test_flags_outrank_variables_which_outrank_the_file(tmp_path):
@@ -34,7 +26,11 @@ def test_vllms_spellings():
         *("m", "--lora_modules", "a=x=y", '{"name": "b", "path": "z"}', "--max_model_len=8k"),
         *("--lora-modules=c=w", "--served-model-name", "one", "two"),
     )
-    assert [(m.name, m.path) for m in settings.lora_modules] == [("a", "x=y"), ("b", "z"), ("c", "w")]
+    assert [(m.name, m.path) for m in settings.lora_modules] == [
+        ("a", "x=y"),
+        ("b", "z"),
+        ("c", "w"),
+    ]
     assert settings.base_names == ("one", "two")
     assert engine.command_line == ("--max-model-len=8k",)
 

@@ -63,7 +63,9 @@ def test_a_system_message_arrives_once_where_the_template_has_no_such_role(
 def test_a_message_that_the_template_drops_is_an_error(tiny_model):
     first_only = LINES.replace("messages", "messages if m.role != 'system' or m == messages[0]")
     with pytest.raises(RequestError, match="leaves out this system message") as caught:
-        style_of(tiny_model, template=first_only).draft([said("user", "Hi"), said("system", "Late")])
+        style_of(tiny_model, template=first_only).draft(
+            [said("user", "Hi"), said("system", "Late")]
+        )
     assert caught.value.param == "messages[1]"
 
 

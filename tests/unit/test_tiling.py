@@ -54,7 +54,13 @@ def test_minicpm_has_a_slot_for_each_slice(size):
 
 @pytest.mark.parametrize(
     ("size", "crops", "tokens"),
-    [((500, 500), 4, 757), ((300, 300), 16, 2509), ((50, 8000), 16, 2653), ((1200, 900), 16, 1921), ((1200, 900), 1, 313)],
+    [
+        ((500, 500), 4, 757),
+        ((300, 300), 16, 2509),
+        ((50, 8000), 16, 2653),
+        ((1200, 900), 16, 1921),
+        ((1200, 900), 1, 313),
+    ],
 )
 def test_phi3_token_counts(size, crops, tokens):
     assert Phi3Cropper(CropSettings(num_crops=crops)).expansion(size) == "<|image|>" * tokens

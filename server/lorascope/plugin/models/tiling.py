@@ -66,7 +66,7 @@ class MiniCPMSlicer:
         patch = self.settings.patch_size
         sizes = torch.tensor([tensor.shape[1:] for tensor in tensors]) // patch
         if self.settings.version >= 2.5:  # These towers take the patches in one long row.
-            tensors = [torch.cat(tensor.split(patch, dim=1), dim=2) for tensor in tensors]
+            tensors = [torch.cat(torch.split(tensor, patch, 1), dim=2) for tensor in tensors]
         return {"pixel_values": [tensor.contiguous() for tensor in tensors], "tgt_sizes": sizes}
 
     def _grid(self, size: Size) -> Size | None:
@@ -138,4 +138,4 @@ def _normalized(
 
 
 def _tiles(whole: Tensor, size: Size) -> list[Tensor]:
-    return [tile for row in whole.split(size[1], dim=1) for tile in row.split(size[0], dim=2)]
+    return [tile for row in torch.split(whole, size[1], 1) for tile in torch.split(row, size[0], 2)]

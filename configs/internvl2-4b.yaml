@@ -1,0 +1,14 @@
+# lorascope serve --config configs/internvl2-4b.yaml
+# InternVL2 on Phi-3-mini.
+model: OpenGVLab/InternVL2-4B
+
+# A picture takes up to 3330 tokens, or 258 with "detail": "low".
+max-model-len: 8192
+
+# The most pictures in one request, earlier turns included.
+limit-mm-per-prompt: {image: 16}
+
+# Your adapters: name each one, or give a folder that holds them.
+# lora-modules:
+#   - receipts=output/checkpoint-786
+# lora-dir: adapters

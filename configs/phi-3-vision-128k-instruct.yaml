@@ -1,0 +1,14 @@
+# lorascope serve --config configs/phi-3-vision-128k-instruct.yaml
+# Phi-3-vision.
+model: microsoft/Phi-3-vision-128k-instruct
+
+# A picture takes up to 2653 tokens, or 313 with "detail": "low".
+max-model-len: 8192
+
+# The most pictures in one request, earlier turns included.
+limit-mm-per-prompt: {image: 8}
+
+# Your adapters: name each one, or give a folder that holds them.
+# lora-modules:
+#   - receipts=output/checkpoint-786
+# lora-dir: adapters

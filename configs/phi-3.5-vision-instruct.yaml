@@ -1,0 +1,14 @@
+# lorascope serve --config configs/phi-3.5-vision-instruct.yaml
+# Phi-3.5-vision.
+model: microsoft/Phi-3.5-vision-instruct
+
+# A picture takes 144 tokens a crop and more, or 313 in all with "detail": "low".
+max-model-len: 8192
+
+# The most pictures in one request, earlier turns included.
+limit-mm-per-prompt: {image: 8}
+
+# Your adapters: name each one, or give a folder that holds them.
+# lora-modules:
+#   - receipts=output/checkpoint-786
+# lora-dir: adapters

@@ -1,0 +1,14 @@
+# lorascope serve --config configs/qwen2-vl-7b-instruct.yaml
+# Qwen2-VL. The other sizes need only their own `model`.
+model: Qwen/Qwen2-VL-7B-Instruct
+
+# A picture takes a token for each 28x28 pixels; "detail": "low" shrinks it to 512 first.
+max-model-len: 32768
+
+# The most pictures in one request, earlier turns included.
+limit-mm-per-prompt: {image: 16}
+
+# Your adapters: name each one, or give a folder that holds them.
+# lora-modules:
+#   - receipts=output/checkpoint-786
+# lora-dir: adapters
