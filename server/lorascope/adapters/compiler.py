@@ -55,8 +55,9 @@ class Compiler:
     def _compile(self, source: str, digest: str, folder: Path) -> CompiledAdapter:
         config = AdapterConfig.parse(read_json(folder / sources.CONFIG_FILE))
         style = self._style.for_adapter(PromptFiles.read(folder))
-        [weights] = folder.glob("adapter_model.*")
-        form, counts = normalize(config, read_tensors(weights), self._base)
+        files = map(read_tensors, sources.weight_files(folder))
+        tensors = {name: tensor for file in files for name, tensor in file.items()}
+        form, counts = normalize(config, tensors, self._base)
         if form.rank > MAX_RANK:
             raise AdapterRefusedError(
                 f"Its rank is {form.rank}, and the limit is {MAX_RANK}: merge it into the model."

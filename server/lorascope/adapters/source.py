@@ -14,7 +14,14 @@ log = logging.getLogger(__name__)
 
 CONFIG_FILE = "adapter_config.json"
 WEIGHT_FILES = ("adapter_model.safetensors", "adapter_model.bin")
-FILE_NAMES = (CONFIG_FILE, *WEIGHT_FILES, *prompt_files.FILE_NAMES)
+# Some training scripts save the modules that they train whole beside PEFT's file.
+COMPANION_FILES = (
+    "non_lora_state_dict.bin",
+    "non_lora_trainables.bin",
+    "vit.safetensors",
+    "vpm_resampler_embedtokens.pt",
+)
+FILE_NAMES = (CONFIG_FILE, *WEIGHT_FILES, *COMPANION_FILES, *prompt_files.FILE_NAMES)
 MAX_FILE_BYTES = 32 * GIB
 
 Signature = tuple[tuple[str, int, int, int], ...]
@@ -62,6 +69,11 @@ def snapshot(folder: Path, copy: Path) -> str:
     if signature(folder) != before:
         raise AdapterRefusedError(f"{folder} is still being written: load it when it is complete.")
     return hashlib.sha256(listing.encode()).hexdigest()
+
+
+def weight_files(folder: Path) -> list[Path]:
+    """In the order that they are loaded: PEFT's file, then its companions."""
+    return [file for file in _files(folder) if file.name in (*WEIGHT_FILES, *COMPANION_FILES)]
 
 
 def _files(folder: Path) -> list[Path]:

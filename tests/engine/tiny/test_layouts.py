@@ -4,7 +4,7 @@ import json
 
 import pytest
 import torch
-from safetensors.torch import load_file
+from safetensors.torch import load_file, save_file
 
 from tests.support.adapter_files import (
     LAYER,
@@ -74,6 +74,15 @@ def test_pickled_weights(ask_folder, reference, peft_adapters, shelf):
     torch.save(load_file(folder / WEIGHTS), folder / "adapter_model.bin")
     (folder / WEIGHTS).unlink()
     reference.check(ask_folder(folder), MESSAGES, peft_adapters / "dora")
+
+
+@pytest.mark.parametrize("file", ["vpm_resampler_embedtokens.pt", "vit.safetensors"])
+def test_modules_saved_beside_the_adapter(file, ask_folder, reference, peft_adapters, shelf):
+    source = peft_adapters / "lora-and-saved"
+    folder = altered_copy(source, shelf, lambda t: {k: v for k, v in t.items() if "lora_" in k})
+    saved = {key: value for key, value in load_file(source / WEIGHTS).items() if "lora_" not in key}
+    (torch.save if file.endswith(".pt") else save_file)(saved, folder / file)
+    reference.check(ask_folder(folder), MESSAGES, source)
 
 
 def test_fused_projections_on_a_split_base(ask_folder, reference, shelf):
