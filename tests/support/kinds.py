@@ -1,5 +1,6 @@
 """Every kind of adapter that is served, made by PEFT with random weights."""
 
+import copy
 import warnings
 import zlib
 from dataclasses import dataclass
@@ -84,16 +85,21 @@ KINDS = {
 
 
 def write_adapter(model_folder, kind, folder, strength=0.25):
-    torch.manual_seed(zlib.crc32(folder.name.encode()))
+    with warnings.catch_warnings(action="ignore"):
+        trained(load_model(model_folder), kind, folder.name, strength).save_pretrained(str(folder))
+    return folder
+
+
+def trained(base, kind, seed, strength):
+    torch.manual_seed(zlib.crc32(seed.encode()))
     with warnings.catch_warnings(action="ignore"), torch.no_grad():
-        model = get_peft_model(load_model(model_folder), kind.config)
+        model = get_peft_model(base, copy.deepcopy(kind.config))
         for name, parameter in model.named_parameters():
             if parameter.requires_grad and regex.search(kind.trained, name):
                 parameter += strength * _step(name, parameter)
         if kind.prune:
             _prune(model)
-        model.save_pretrained(str(folder))
-    return folder
+    return model
 
 
 def _step(name, parameter):

@@ -6,7 +6,7 @@ from collections import Counter
 from functools import cache
 
 import torch
-from transformers import AutoModelForImageTextToText, AutoProcessor
+from transformers import AutoConfig, AutoModelForImageTextToText, AutoProcessor
 
 from tests.support.pictures import pictures_in
 
@@ -29,7 +29,7 @@ def load_model(name, adapter=None):
 class Vocabulary:
     """Replies name tokens by their text, so only those with a text of their own can be told."""
 
-    def __init__(self, tokenizer):
+    def __init__(self, tokenizer, head_size=None):
         texts = tokenizer.batch_decode([[token] for token in range(len(tokenizer))])
         counts = Counter(texts)
         self.ids = {
@@ -38,7 +38,7 @@ class Vocabulary:
             if counts[text] == 1 and "\ufffd" not in text
             if token not in tokenizer.added_tokens_decoder
         }
-        self.others = sorted(set(range(len(tokenizer))) - set(self.ids.values()))
+        self.others = sorted(set(range(head_size or len(tokenizer))) - set(self.ids.values()))
 
     def ask(self, client, model, messages, **fields):
         """Several greedy tokens, each with its 20 likeliest alternatives."""
@@ -59,9 +59,13 @@ class Vocabulary:
         assert reply.usage.prompt_tokens == prompt.shape[1]
         assert len(steps) == reply.usage.completion_tokens > 1
         ids = torch.cat([prompt, torch.tensor([[self.ids[step.token] for step in steps]])], dim=1)
-        pixels = {key: value for key, value in inputs.items() if "pixel" in key}
+        others = {
+            key: torch.nn.functional.pad(value, (0, len(steps))) if "type_ids" in key else value
+            for key, value in inputs.items()
+            if key not in ("input_ids", "attention_mask")
+        }
         with torch.no_grad():
-            logits = model(input_ids=ids, **pixels).logits[0, prompt.shape[1] - 1 : -1]
+            logits = model(input_ids=ids, **others).logits[0, prompt.shape[1] - 1 : -1]
         return max(
             abs(candidate.logprob - expected[self.ids[candidate.token]].item())
             for step, expected in zip(steps, logits.log_softmax(-1), strict=True)
@@ -74,7 +78,8 @@ class Reference(Vocabulary):
     def __init__(self, name):
         self.name = name
         self.processor = AutoProcessor.from_pretrained(name)
-        super().__init__(self.processor.tokenizer)
+        config = AutoConfig.from_pretrained(name).get_text_config()
+        super().__init__(self.processor.tokenizer, config.vocab_size)
 
     def inputs(self, messages, chat_template=None, **image_options):
         def as_processor_part(part):

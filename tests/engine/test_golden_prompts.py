@@ -1,0 +1,216 @@
+"""Each family's prompts, stop tokens and image tokens, on its published files. No weights load."""
+
+import asyncio
+import os
+from dataclasses import dataclass, field
+from types import SimpleNamespace
+from unittest import mock
+
+import pytest
+
+from lorascope.core import ImageRef, Sampling, Step
+from lorascope.engine.environment import prepare_environment
+from lorascope.engine.plan import EnginePlan
+from lorascope.images.loader import ImageLoader
+from lorascope.prompts.answer import AnswerReader
+from lorascope.prompts.style import PromptStyle
+from lorascope.settings import EngineFlags, Settings
+from tests.support.pictures import blotches, data_url, encoded
+from tests.support.published import assemble, needs_published_files, plain_encoder
+from tests.support.styles import PICTURE, said
+
+pytestmark = needs_published_files
+
+QUESTION = "Is it , really ? 这是什么!! 🌊"
+CHATS = {
+    "text": [
+        said("system", "{S}"),
+        said("user", "{U}"),
+        said("assistant", "{A}"),
+        said("user", "?"),
+    ],
+    "one": [said("user", PICTURE, QUESTION)],
+    "two": [said("system", "{S}"), said("user", PICTURE, PICTURE, "{U}")],
+}
+
+
+@dataclass(frozen=True)
+class Golden:
+    source: str
+    prompts: dict  # For each of CHATS. {P} is a small picture at low detail.
+    picture: str | None
+    stops: set
+    slots: tuple = ()  # A token, and how many of it a 1200x900 picture takes in full and at low.
+    config: dict = field(default_factory=dict)
+
+
+def internvl(
+    source, system, stops, bos="<s>", start="<|im_start|>{}\n", end="<|im_end|>", **config
+):
+    def prompt(*turns):
+        roles = ["system", "user", "assistant", "user"]
+        past = (start.format(role) + text + end for role, text in zip(roles, turns, strict=False))
+        return bos + "".join(past) + start.format("assistant")
+
+    prompts = {
+        "text": prompt("{S}", "{U}", "{A}", "?"),
+        "one": prompt(system, "{P}\n" + QUESTION),
+        "two": prompt("{S}", "Image-1: {P}\nImage-2: {P}\n{U}"),
+    }
+    picture = f"<img>{'<IMG_CONTEXT>' * 256}</img>"
+    return Golden(source, prompts, picture, stops, ("<IMG_CONTEXT>", 3328, 256), config)
+
+
+V2 = "你是由上海人工智能实验室联合商汤科技开发的书生多模态大模型\uff0c英文名叫InternVL, "
+V2 += "是一个有用无害的人工智能助手。"
+V2_5 = "你是书生·万象\uff0c英文名是InternVL\uff0c"
+V2_5 += "是由上海人工智能实验室、清华大学及多家合作单位联合开发的多模态大语言模型。"
+INTERNLM2_STOPS, QWEN_STOPS = {2, 92542, 92543}, {151643, 151644, 151645}
+ON_PHI3 = {"stops": {2, 32000, 32007}, "start": "<|{}|>\n", "end": "<|end|>"}
+FROM_2_5 = {"end": "<|im_end|>\n", "template": "internvl2_5"}
+SYSTEM, USER, ASSISTANT = (
+    f"<|start_header_id|>{role}<|end_header_id|>\n\n" for role in ("system", "user", "assistant")
+)
+PHI3_TEXT = (
+    "<s><|system|>\n{S}<|end|>\n<|user|>\n{U}<|end|>\n<|assistant|>\n{A}<|end|>\n"
+    "<|user|>\n?<|end|>\n<|assistant|>\n"
+)
+GOLDEN = {
+    "internvl1.5": internvl(
+        "InternVL2-2B",
+        "You are an AI assistant whose name is InternLM (书生·浦语).",
+        INTERNLM2_STOPS,
+        _name_or_path="OpenGVLab/InternVL-Chat-V1-5",
+    ),
+    "internvl1.5-phi3": internvl(
+        "InternVL2-4B",
+        "You are an AI assistant whose name is Phi-3.",
+        _name_or_path="OpenGVLab/Mini-InternVL-Chat-4B-V1-5",
+        **ON_PHI3,
+    ),
+    "internvl2": internvl("InternVL2-2B", V2, INTERNLM2_STOPS),
+    "internvl2-phi3": internvl("InternVL2-4B", V2, **ON_PHI3),
+    "internvl2-qwen2": internvl("InternVL2-1B", V2, QWEN_STOPS, bos=""),
+    "internvl2.5": internvl("InternVL2-2B", V2_5, INTERNLM2_STOPS, **FROM_2_5),
+    "internvl2.5-qwen2": internvl("InternVL2-1B", V2_5, QWEN_STOPS, bos="", **FROM_2_5),
+    "minicpm-v2": Golden(
+        "MiniCPM-V-2",
+        {
+            "text": "<s><用户>{S}\n\n{U}<AI>{A}<用户>?<AI>",
+            "one": "<s><用户>{P}\n" + QUESTION + "<AI>",
+            "two": "<s><用户>{S}\n\n\n{P}\n{P}\n{U}<AI>",
+        },
+        f"<image>{'<unk>' * 64}</image>",
+        {2},
+        ("<unk>", 7 * 64, 64),
+    ),
+    "minicpm-v2.5": Golden(
+        "MiniCPM-Llama3-V-2_5",
+        {
+            "text": f"<|begin_of_text|>{SYSTEM}{{S}}<|eot_id|>{USER}{{U}}<|eot_id|>"
+            f"{ASSISTANT}{{A}}<|eot_id|>{USER}?<|eot_id|>{ASSISTANT}",
+            "one": f"<|begin_of_text|>{USER}{{P}}\n{QUESTION}<|eot_id|>{ASSISTANT}",
+            "two": f"<|begin_of_text|>{SYSTEM}{{S}}<|eot_id|>"
+            f"{USER}{{P}}\n{{P}}\n{{U}}<|eot_id|>{ASSISTANT}",
+        },
+        f"<image>{'<unk>' * 96}</image>",
+        {128001, 128009},
+        ("<unk>", 7 * 96, 96),
+    ),
+    "minicpm-v2.6": Golden(
+        "MiniCPM-V-2_6",
+        {
+            "text": "<|im_start|>system\n{S}<|im_end|>\n<|im_start|>user\n{U}<|im_end|>\n"
+            "<|im_start|>assistant\n{A}<|im_end|>\n<|im_start|>user\n?<|im_end|>\n"
+            "<|im_start|>assistant\n",
+            "one": "<|im_start|>system\nYou are a helpful assistant.<|im_end|>\n<|im_start|>user\n"
+            f"<image_id>0</image_id>{{P}}\n{QUESTION}<|im_end|>\n<|im_start|>assistant\n",
+            "two": "<|im_start|>system\n{S}<|im_end|>\n<|im_start|>user\n"
+            "<image_id>0</image_id>{P}\n<image_id>1</image_id>{P}\n{U}<|im_end|>\n"
+            "<|im_start|>assistant\n",
+        },
+        f"<image>{'<unk>' * 64}</image>",
+        {151643, 151645},
+        ("<unk>", 7 * 64, 64),
+    ),
+    "phi3": Golden("Phi-3-mini-4k-instruct", {"text": PHI3_TEXT}, None, {32000, 32001, 32007}),
+    "phi3-vision": Golden(
+        "Phi-3-vision-128k-instruct",
+        {
+            "text": PHI3_TEXT,
+            "one": f"<s><|user|>\n{{P}}<s>\n{QUESTION}<|end|>\n<|assistant|>\n",
+            "two": "<s><|system|>\n{S}<|end|>\n<|user|>\n{P}<s>\n{P}<s>\n{U}<|end|>\n"
+            "<|assistant|>\n",
+        },
+        "<|image|>" * 313,
+        {32000, 32007},
+        ("<|image|>", 1921, 313),
+    ),
+}
+
+
+class Model:
+    def __init__(self, golden, folder):
+        self.golden = golden
+        self.encode = plain_encoder(assemble(golden.source, folder, **golden.config))
+        plan = EnginePlan(Settings(model=str(folder)), EngineFlags({"dtype": "bfloat16"}))
+        files = plan.checkpoint.prompt_files
+        self.style = PromptStyle.of_model(plan.family, files, plan.tokenizer, plan.placeholder)
+        self._loader = ImageLoader(SimpleNamespace(prepare_image=plan.images.prepare), None, None)
+
+    def image(self, size, detail):
+        picture = ImageRef(data_url(encoded(blotches(0, size), "BMP")), detail, "picture")
+        return asyncio.run(self._loader.load(picture, self.style))
+
+
+@pytest.fixture(scope="module", params=GOLDEN)
+def model(request, tmp_path_factory):
+    golden = GOLDEN[request.param]
+    with mock.patch.dict(os.environ):
+        prepare_environment()
+        model = Model(golden, tmp_path_factory.mktemp("published") / golden.source)
+    assert model.style.family.name == request.param
+    return model
+
+
+def test_prompts(model):
+    picture = model.golden.picture and model.image((300, 200), "low")
+    for chat, text in model.golden.prompts.items():
+        ids = model.style.draft(CHATS[chat]).fill([picture] * 2).ids
+        assert ids == model.encode(text.replace("{P}", model.golden.picture or "")), chat
+
+
+def test_stop_tokens(model):
+    assert model.style.stop_token_ids == model.golden.stops
+
+
+def test_image_token_counts(model):
+    if not model.golden.slots:
+        assert model.style.placeholder is None
+        return
+    token, *counts = model.golden.slots
+    chunks = [model.image((1200, 900), detail) for detail in ("auto", "low")]
+    assert [chunk.ids.count(model.encode(token)[-1]) for chunk in chunks] == counts
+    assert [chunk.features.span.get_num_embeds() for chunk in chunks] == counts
+
+
+def test_text_that_spells_control_tokens_stays_text(model):
+    style = model.style
+    control = [style.spelling.text([token]) for token in style.stop_token_ids]
+    pasted = " ".join([*control, style.placeholder or "", "<image><unk><s>"])
+    clean, dirty = (style.draft([said("user", text)]).ids for text in ("Hi", pasted))
+    special = {-1, *style.tokenizer.added_tokens_decoder}
+    assert [n for n in dirty if n in special] == [n for n in clean if n in special]
+
+
+def test_answers_are_decoded_exactly(model):
+    asked = model.style.draft([said("user", "Hi")]).ids
+    answered = model.style.draft([said("user", "Hi"), said("assistant", QUESTION)], False).ids
+    shared = len(os.path.commonprefix([asked, answered]))
+    reader = AnswerReader(0, model.style, model.style.with_own_stops(Sampling()))
+    text = ""
+    for token in answered[shared:]:
+        if token in model.golden.stops:
+            break
+        text += reader.read(Step([token])).text
+    assert text == QUESTION

@@ -1,0 +1,69 @@
+"""The families that are data files alone, against transformers' processors and PEFT."""
+
+import pytest
+
+from tests.support import every_family
+from tests.support.every_family import FEW_SHOT, ONE_PICTURE, TEXT, at_once, render
+from tests.support.kinds import Kind, lora, write_adapter
+from tests.support.pictures import blotches, user
+from tests.support.reference import TOLERANCE, Reference, load_model
+from tests.support.server import serving
+from tests.support.tiny_native import NATIVE, write_native
+
+LINEAR = r"(.*_proj|qkv|attn\.proj|projection_layer|(linear_)?fc\d|linear_\d|mlp\.\d)"
+EVERY_PART = lora(rf".*\.{LINEAR}|lm_head")
+CHATS = {"no picture": TEXT, "one": ONE_PICTURE, "three": FEW_SHOT}
+
+
+@pytest.fixture(scope="module", params=NATIVE)
+def family(request):
+    return request.param
+
+
+@pytest.fixture(scope="module")
+def reference(family, tmp_path_factory):
+    return Reference(write_native(family, tmp_path_factory.mktemp(family)))
+
+
+@pytest.fixture(scope="module")
+def adapter(reference, tmp_path_factory):
+    return write_adapter(reference.name, Kind(EVERY_PART), tmp_path_factory.mktemp("a") / "tuned")
+
+
+@pytest.fixture(scope="module")
+def server(reference, adapter):
+    flags = ("--served-model-name", "base", "--dtype", "float32", "--max-num-batched-tokens", 1024)
+    with serving(reference.name, *flags, "--lora-modules", f"tuned={adapter}") as server:
+        yield server
+
+
+@pytest.mark.parametrize("chat", CHATS)
+def test_the_prompt_is_the_processors(chat, server, reference):
+    [expected] = reference.inputs(CHATS[chat])["input_ids"].tolist()
+    assert render(server, CHATS[chat])["token_ids"] == expected
+
+
+def test_the_base_and_an_adapter_on_every_part_match_peft(server, reference, adapter):
+    cases = [(model, chat) for model in ("base", "tuned") for chat in CHATS]
+    replies = at_once(lambda case: reference.ask(server, case[0], CHATS[case[1]]), cases)
+    for (model, chat), reply in replies.items():
+        reference.check(reply, CHATS[chat], adapter if model == "tuned" else None)
+
+    merged = load_model(reference.name, adapter).merge_and_unload()
+    if not merged.config.tie_word_embeddings:  # Merging into a tied head changes the embedding.
+        error = reference.error(replies["tuned", "three"], merged, reference.inputs(FEW_SHOT))
+        assert error < TOLERANCE
+
+
+def test_low_detail_never_costs_more(server):
+    picture = blotches(6, (1200, 900))
+    low, high = (render(server, [user(picture, detail=d)])["image_tokens"] for d in ("low", "high"))
+    assert 0 < low[0] <= high[0]
+
+
+def test_the_end_of_a_turn_stops_the_answer(server, family):
+    every_family.check_end_of_turn(server, NATIVE[family][1])
+
+
+def test_pictures_of_odd_sizes(server):
+    every_family.check_odd_sizes(server)

@@ -1,0 +1,192 @@
+"""InternVL, MiniCPM-V and Phi-3 in their published layouts, against weights merged in float32."""
+
+import shlex
+from pathlib import Path
+from typing import ClassVar
+
+import pytest
+import torch
+from peft import AdaLoraConfig
+from safetensors.torch import load_file
+
+from tests.support import every_family, oracles
+from tests.support.adapter_files import altered_copy
+from tests.support.every_family import FEW_SHOT, ONE_PICTURE, TEXT, at_once, render, token_id
+from tests.support.kinds import lora
+from tests.support.layouts import INNER, KEYS, WIDTH
+from tests.support.merging import write_and_merge
+from tests.support.reference import TOLERANCE
+from tests.support.server import serving
+from tests.support.tiny_families import TINY
+
+LLAMA = ["q_proj", "k_proj", "v_proj", "o_proj", "gate_proj", "up_proj", "down_proj", "lm_head"]
+PHI3 = ["qkv_proj", "o_proj", "gate_up_proj", "down_proj", "lm_head"]
+INTERNVL_VISION = ["qkv", "proj", "fc1", "fc2", "mlp1.1", "mlp1.3"]
+CLIP = ["q_proj", "k_proj", "v_proj", "out_proj", "fc1", "fc2"]
+
+
+class Served:
+    """A tiny checkpoint and its adapters on the real engine, beside what they should compute."""
+
+    def __init__(self, tiny, slot, server, weights):
+        self.tiny, self.server, self.weights = tiny, server, weights
+        self._slot = slot and token_id(server, slot)
+        self._letters = {letter: token_id(server, f"\n{letter}") for letter in "abcd"}
+
+    def ask(self, model, messages):
+        only_letters = dict.fromkeys(self._letters.values(), 100)
+        return self.server.chat(
+            model, messages, logprobs=True, top_logprobs=20, logit_bias=only_letters
+        )
+
+    def error(self, reply, messages, tensors):
+        steps = reply.choices[0].logprobs.content
+        answer = [self._letters[step.token] for step in steps]
+        ids = render(self.server, messages)["token_ids"] + answer[:-1]
+        logits = oracles.logits(self.tiny, tensors, ids, self._slot, messages)
+        expected = logits[-len(steps) :].log_softmax(-1)
+        served = torch.tensor([[c.logprob for c in [s, *s.top_logprobs]] for s in steps])
+        chosen = expected.gather(1, torch.tensor(answer)[:, None])
+        return (served - torch.cat([chosen, expected.topk(20).values], 1)).abs().max().item()
+
+
+class Family:
+    name: str
+    slot: str | None = None  # The token whose positions take a picture's features.
+    parts: tuple[str, ...]  # Text from the tensor names of each part of the model.
+    adapters: ClassVar[dict]
+    flags = ""
+
+    @pytest.fixture(scope="class")
+    def served(self, tmp_path_factory):
+        folder = tmp_path_factory.mktemp(self.name)
+        model = TINY[self.name].write(folder / "model")
+        weights = {"base": load_file(model / "model.safetensors")}
+        for name, config in self.adapters.items():
+            weights[name] = write_and_merge(weights["base"], config, folder / "adapters" / name)
+        with serving(
+            *(model, "--served-model-name", "base", "--lora-dir", folder / "adapters"),
+            *("--dtype", "float32", "--max-num-batched-tokens", 1024, *shlex.split(self.flags)),
+        ) as server:
+            yield Served(TINY[self.name], self.slot, server, weights)
+
+    def test_adapters_and_the_base_in_one_batch_match_merged_weights(self, served):
+        chats = [TEXT, ONE_PICTURE] if self.slot else [TEXT]
+        cases = [(model, index) for model in served.weights for index in range(len(chats))]
+        replies = at_once(lambda case: served.ask(case[0], chats[case[1]]), cases)
+        errors = {
+            (model, index): served.error(reply, chats[index], served.weights[model])
+            for (model, index), reply in replies.items()
+        }
+        assert max(errors.values()) < TOLERANCE, errors
+
+    def test_leaving_out_any_part_would_show(self, served):
+        messages, name = ONE_PICTURE if self.slot else TEXT, next(iter(self.adapters))
+        reply = served.ask(name, messages)
+        for part in self.parts:
+            untuned = {key: value for key, value in served.weights["base"].items() if part in key}
+            error = served.error(reply, messages, served.weights[name] | untuned)
+            assert error > 4 * TOLERANCE, part
+
+    def test_the_end_of_a_turn_stops_the_answer(self, served):
+        token = served.tiny.end_of_turn
+        assert token_id(served.server, token) != served.tiny.language["eos_token_id"]
+        every_family.check_end_of_turn(served.server, token)
+
+
+class VisionFamily(Family):
+    def test_a_few_shot_chat_with_three_pictures(self, served):
+        reply = served.ask("base", FEW_SHOT)
+        assert served.error(reply, FEW_SHOT, served.weights["base"]) < TOLERANCE
+
+    def test_pictures_of_odd_sizes(self, served):
+        every_family.check_odd_sizes(served.server)
+
+
+class InternVL(VisionFamily):
+    slot = "<IMG_CONTEXT>"
+    parts = ("vision_model.", "mlp1.", "language_model.model.", "lm_head")
+
+
+class TestInternVLOnInternLM2(InternVL):
+    """As ms-swift trains every linear layer, and with the flags that its users type."""
+
+    name = "internvl-internlm2"
+    parts = (*InternVL.parts[:3], "language_model.output")
+    targets = "fc2 w2 output mlp1.3 fc1 mlp1.1 w3 proj w1 wqkv wo qkv".split()  # noqa: SIM905
+    adapters: ClassVar = {
+        "lora": lora(targets, r=32, lora_alpha=64),
+        "adalora": AdaLoraConfig(target_modules=targets, init_r=32, lora_alpha=64, total_step=9),
+    }
+    flags = (
+        "--max_model_len=8192 --trust_remote_code --limit-mm-per-prompt 'image=16' "
+        "--gpu_memory_utilization 0.95"
+    )
+
+
+class TestInternVLOnPhi3(InternVL):
+    name = "internvl-phi3"
+    adapters: ClassVar = {"dora": lora(PHI3 + INTERNVL_VISION, use_dora=True)}
+
+
+class TestInternVLOnQwen2(InternVL):
+    name = "internvl-qwen2"
+    adapters: ClassVar = {"lora": lora(LLAMA + INTERNVL_VISION)}
+    flags = "--tensor-parallel-size 2"  # Splits the tower's fused qkv.
+
+
+class MiniCPM(VisionFamily):
+    slot = "<unk>"
+    parts = ("vpm.", "resampler.kv_proj", "resampler.attn.out_proj", "llm.model.", "lm_head")
+    adapters: ClassVar = {
+        "lora": lora([*LLAMA, *CLIP, "qkv", "attn.proj", "kv_proj"]),
+        "own-script": lora(
+            r"llm\..*self_attn\.[qkvo]_proj", modules_to_save=["embed_tokens", "resampler", "vpm"]
+        ),
+    }
+
+
+class TestMiniCPMV2(MiniCPM):
+    name = "minicpm-v2"
+
+
+class TestMiniCPMV25(MiniCPM):
+    name = "minicpm-v2.5"
+
+
+class TestMiniCPMV26(MiniCPM):
+    name = "minicpm-v2.6"
+
+
+class TestPhi3Vision(VisionFamily):
+    name = "phi3-vision"
+    slot = "<|image|>"
+    parts = ("img_processor", "img_projection", "model.layers.", "lm_head")
+    adapters: ClassVar = {"lora": lora([*PHI3, *CLIP, "img_projection.0", "img_projection.2"])}
+
+
+class TestPhi3Mini(Family):
+    name = "phi3-mini"
+    parts = ("qkv_proj", "gate_up_proj", "lm_head", "embed_tokens")
+    adapters: ClassVar = {"fused": lora([*PHI3, "embed_tokens"])}
+    members: ClassVar = {
+        "qkv_proj": {"q_proj": WIDTH, "k_proj": KEYS, "v_proj": KEYS},
+        "gate_up_proj": {"gate_proj": INNER, "up_proj": INNER},
+    }
+
+    @pytest.mark.parametrize("fusions", [["qkv_proj", "gate_up_proj"], ["qkv_proj"]], ids=str)
+    def test_split_and_half_split_adapters_on_a_fused_base(self, fusions, served):
+        def split(tensors):
+            for fused in fusions:
+                members = self.members[fused]
+                for key in [key for key in tensors if f".{fused}." in key]:
+                    whole = tensors.pop(key)
+                    pieces = whole.split(list(members.values())) if "_B" in key else [whole] * 3
+                    names = (key.replace(fused, member) for member in members)
+                    tensors |= zip(names, pieces, strict=False)
+            return tensors
+
+        source = Path(served.server.models()["fused"]["root"])
+        folder = altered_copy(source, source.with_name(f".split-{len(fusions)}"), split)
+        assert served.server.load("split", folder, load_inplace=True).status_code == 200
+        assert served.error(served.ask("split", TEXT), TEXT, served.weights["fused"]) < TOLERANCE
