@@ -3,7 +3,8 @@
 model: OpenGVLab/InternVL2-4B
 
 # A picture takes up to 3330 tokens, or 258 with "detail": "low".
-max-model-len: 8192
+# Above 4096, vLLM uses the long-context RoPE for short prompts too, which changes answers.
+max-model-len: 4096
 
 # The most pictures in one request, earlier turns included.
 limit-mm-per-prompt: {image: 16}

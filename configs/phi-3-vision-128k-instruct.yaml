@@ -3,7 +3,8 @@
 model: microsoft/Phi-3-vision-128k-instruct
 
 # A picture takes up to 2653 tokens, or 313 with "detail": "low".
-max-model-len: 8192
+# Above 4096, vLLM uses the long-context RoPE for short prompts too, which changes answers.
+max-model-len: 4096
 
 # The most pictures in one request, earlier turns included.
 limit-mm-per-prompt: {image: 8}

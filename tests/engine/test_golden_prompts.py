@@ -206,7 +206,7 @@ def test_text_that_spells_control_tokens_stays_text(model):
 def test_answers_are_decoded_exactly(model):
     asked = model.style.draft([said("user", "Hi")]).ids
     answered = model.style.draft([said("user", "Hi"), said("assistant", QUESTION)], False).ids
-    shared = len(os.path.commonprefix([asked, answered]))
+    shared = next((n for n, token in enumerate(asked) if token != answered[n]), len(asked))
     reader = AnswerReader(0, model.style, model.style.with_own_stops(Sampling()))
     text = ""
     for token in answered[shared:]:

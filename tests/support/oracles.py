@@ -95,6 +95,8 @@ def _language_model(settings, tensors):
         settings["attention_multiplier"] = HEAD_SIZE**-0.5
         settings["residual_multiplier"] = settings["scale_depth"] / LAYERS**0.5
         settings["logits_scaling"] = WIDTH / settings["dim_model_base"]
+    if kind == "phi3" and "rope_scaling" in settings:
+        settings["rope_scaling"]["type"] = "longrope"  # Today's name for "su".
     config = transformers.AutoConfig.for_model(kind, **settings)
     return _loaded(transformers.AutoModelForCausalLM.from_config(config), tensors)
 

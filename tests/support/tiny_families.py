@@ -122,13 +122,13 @@ def _minicpm(language, write_tokenizer, end_of_turn, queries=64, **others):
 
 
 def _phi3(takes_images):
-    language = _language("phi3", "Phi3ForCausalLM", vocab_size=32064)
+    language = _language("phi3", "Phi3ForCausalLM", vocab_size=32064, **LONG_ROPE)
     tokens = [*PHI3_TOKENS, "<|image|>"]
     tokenizer = partial(write_sentencepiece, special_tokens=tokens, size=32000, legacy=False)
     shapes = layouts.decoder("phi3", 32064)
     if not takes_images:
         return Tiny(language, shapes, tokenizer, "<|end|>", language)
-    config = (language | LONG_ROPE) | {
+    config = language | {
         "architectures": ["Phi3VForCausalLM"],
         "model_type": "phi3_v",
         "embd_layer": {
@@ -147,7 +147,7 @@ def _phi3(takes_images):
     }
     tokenizer = partial(tokenizer, add_bos_token=True)
     shapes |= layouts.phi3_vision()
-    return Tiny(config, shapes, tokenizer, "<|end|>", language | LONG_ROPE, "", {"num_crops": 2})
+    return Tiny(config, shapes, tokenizer, "<|end|>", language, "", {"num_crops": 2})
 
 
 _qwen2 = _language("qwen2", "Qwen2ForCausalLM", max_window_layers=2, use_sliding_window=False)

@@ -3,14 +3,13 @@
 import logging
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import asdict
 from functools import cached_property
 from importlib.metadata import version
 from typing import Any
 
-from vllm import envs
-from vllm.exceptions import VLLMError
+from vllm import ModelRegistry, envs
 from vllm.model_executor.model_loader import get_model_architecture
 from vllm.platforms import current_platform
 from vllm.tokenizers import cached_tokenizer_from_config
@@ -107,6 +106,7 @@ class EnginePlan:
         args, family = self._args, self.family
         register()  # Also where VLLM_PLUGINS leaves us out, so that the handshake can say so.
         args.hf_overrides = family.config_overrides | args.hf_overrides
+        _import_now((self.checkpoint.config | args.hf_overrides).get("architectures") or [])
         if args.tokenizer_mode == "auto":
             args.tokenizer_mode = TOKENIZER_MODES.get(family.tokenizer, "hf")
         if family.tokenizer != "auto":
@@ -157,6 +157,13 @@ class EnginePlan:
         )
 
 
+def _import_now(architectures: list[str]) -> None:
+    """Or vLLM starts a process just to look at the class, and imports everything again there."""
+    for name in set(architectures) & set(ModelRegistry.get_supported_archs()):
+        with suppress(ImportError):  # vLLM will meet it too, and say what is missing.
+            ModelRegistry.register_model(name, ModelRegistry.models[name].load_model_cls())
+
+
 def bypassing_options(config: Any) -> list[str]:
     """The options in force that go around the plugin, or that it has never run with."""
     model, parallel, compilation = (
@@ -189,7 +196,7 @@ def bypassing_options(config: Any) -> list[str]:
 def _as_startup_error() -> Iterator[None]:
     try:
         yield
-    except (ValueError, OSError, NotImplementedError, VLLMError) as error:
+    except Exception as error:  # A faulty config.json raises every type of error.
         faults = error.errors() if hasattr(error, "errors") else [{"msg": str(error)}]
         cause = " ".join(fault["msg"].removeprefix("Value error, ") for fault in faults)
         raise StartupError(f"vLLM refuses this set-up: {cause}") from error

@@ -42,8 +42,10 @@ class TableLayer:
         def zeros(*shape: int, dtype: torch.dtype = torch.float32) -> Tensor:
             return torch.zeros(shape, dtype=dtype, device=device)
 
-        self._a = tuple(zeros(slots, 1, max_rank, inputs, dtype=dtype) for _ in self._widths)
-        self._b = tuple(zeros(slots, 1, width, max_rank, dtype=dtype) for width in self._widths)
+        # Base requests have slot -1. The GPU's kernels skip it; the CPU's read the last one.
+        depth = slots + (device.type == "cpu")
+        self._a = tuple(zeros(depth, 1, max_rank, inputs, dtype=dtype) for _ in self._widths)
+        self._b = tuple(zeros(depth, 1, width, max_rank, dtype=dtype) for width in self._widths)
         if affine:
             self._input_scale = zeros(slots + 1, inputs) + 1
             self._scale = zeros(slots + 1, shard.width) + 1

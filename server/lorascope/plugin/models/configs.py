@@ -23,6 +23,19 @@ class InternLM2Config(LlamaConfig):  # type: ignore[misc]
     model_type = "internlm2"
 
 
+class EarlyPhi3Config(Phi3Config):  # type: ignore[misc]
+    """transformers renames the RoPE type "su" too late to fill in what "longrope" needs."""
+
+    def __post_init__(self, **others: Any) -> None:
+        if (scaling := others.get("rope_scaling")) and scaling.get("type") == "su":
+            others["rope_scaling"] = scaling | {"type": "longrope"}
+        super().__post_init__(**others)
+
+
+class Phi3VConfig(EarlyPhi3Config):
+    model_type = "phi3_v"
+
+
 class InternVLChatConfig(PreTrainedConfig):  # type: ignore[misc]
     model_type = "internvl_chat"
     has_no_defaults_at_init = True
@@ -45,7 +58,8 @@ def _backbone_config(values: dict[str, Any]) -> Any:
     if "dynamic" in (values.get("rope_scaling") or {}).values():
         values = values | {"rope_scaling": None}
     kind = values.get("model_type", InternLM2Config.model_type)
-    return (CONFIG_MAPPING[kind] if kind in CONFIG_MAPPING else InternLM2Config)(**values)  # noqa: SIM401
+    usual = CONFIG_MAPPING[kind] if kind in CONFIG_MAPPING else InternLM2Config  # noqa: SIM401
+    return CONFIG_CLASSES.get(kind, usual)(**values)
 
 
 class MiniCPMVConfig(PreTrainedConfig):  # type: ignore[misc]
@@ -61,8 +75,7 @@ class MiniCPMVConfig(PreTrainedConfig):  # type: ignore[misc]
         super().__post_init__(**{"tie_word_embeddings": False} | others)
 
 
-class Phi3VConfig(Phi3Config):  # type: ignore[misc]
-    model_type = "phi3_v"
-
-
-CONFIG_CLASSES = {c.model_type: c for c in (InternVLChatConfig, MiniCPMVConfig, Phi3VConfig)}
+CONFIG_CLASSES = {
+    config.model_type: config
+    for config in (EarlyPhi3Config, Phi3VConfig, InternVLChatConfig, MiniCPMVConfig)
+}
