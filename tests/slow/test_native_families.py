@@ -10,7 +10,7 @@ from tests.support.reference import TOLERANCE, Reference, load_model
 from tests.support.server import serving
 from tests.support.tiny_native import NATIVE, write_native
 
-LINEAR = r"(.*_proj|qkv|attn\.proj|projection_layer|(linear_)?fc\d|linear_\d|mlp\.\d)"
+LINEAR = r"(.*_proj|qkv|attn\.proj|projection_layer|(linear_)?fc\d|linear_\d|mlp\.[02])"
 EVERY_PART = lora(rf".*\.{LINEAR}|lm_head")
 CHATS = {"no picture": TEXT, "one": ONE_PICTURE, "three": FEW_SHOT}
 

@@ -58,17 +58,18 @@ class Family:
     flags = ""
 
     @pytest.fixture(scope="class")
-    def served(self, tmp_path_factory):
-        folder = tmp_path_factory.mktemp(self.name)
-        model = TINY[self.name].write(folder / "model")
+    @classmethod
+    def served(cls, tmp_path_factory):
+        folder = tmp_path_factory.mktemp(cls.name)
+        model = TINY[cls.name].write(folder / "model")
         weights = {"base": load_file(model / "model.safetensors")}
-        for name, config in self.adapters.items():
+        for name, config in cls.adapters.items():
             weights[name] = write_and_merge(weights["base"], config, folder / "adapters" / name)
         with serving(
             *(model, "--served-model-name", "base", "--lora-dir", folder / "adapters"),
-            *("--dtype", "float32", "--max-num-batched-tokens", 1024, *shlex.split(self.flags)),
+            *("--dtype", "float32", "--max-num-batched-tokens", 1024, *shlex.split(cls.flags)),
         ) as server:
-            yield Served(TINY[self.name], self.slot, server, weights)
+            yield Served(TINY[cls.name], cls.slot, server, weights)
 
     def test_adapters_and_the_base_in_one_batch_match_merged_weights(self, served):
         chats = [TEXT, ONE_PICTURE] if self.slot else [TEXT]

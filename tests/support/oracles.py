@@ -15,7 +15,7 @@ from transformers.models.idefics2.modeling_idefics2 import (
 from transformers.models.internvl.modeling_internvl import InternVLModel
 
 from lorascope.plugin.models.tiling import CropSettings, MiniCPMSlicer, Phi3Cropper, SliceSettings
-from tests.support.layouts import HEAD_SIZE, KEY_HEADS, LAYERS, TOWER_WIDTH, WIDTH
+from tests.support.layouts import HEAD_SIZE, KEY_HEADS, LAYERS, PATCH, TOWER_WIDTH, WIDTH
 from tests.support.pictures import pictures_in
 from tests.support.tiny_families import TOWER
 
@@ -130,7 +130,10 @@ def _minicpm(tiny, tensors, picture):
     else:
         config = Idefics2VisionConfig(**TOWER, image_size=980)
         tower = _loaded(Idefics2VisionTransformer(config), own)
-        patches = [tower(s[None]).last_hidden_state[0] for s in slices["pixel_values"]]
+        inputs = [s[None] for s in slices["pixel_values"]]
+        if tiny.language["model_type"] == "llama":  # 2.5 was trained on one long row of patches.
+            inputs = [torch.cat(s.split(PATCH, dim=2), dim=3) for s in inputs]
+        patches = [tower(s).last_hidden_state[0] for s in inputs]
     grids = zip(patches, slices["tgt_sizes"].tolist(), strict=True)
     return torch.cat([_resample(_under("resampler.", tensors), p, *size) for p, size in grids])
 

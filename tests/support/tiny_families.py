@@ -178,7 +178,9 @@ TINY = {
         _language(
             "minicpm", "MiniCPMForCausalLM", scale_emb=12, scale_depth=1.4, dim_model_base=128
         ),
-        partial(write_sentencepiece, special_tokens=MINICPM_TOKENS, eos_token="<unk>"),
+        partial(
+            write_sentencepiece, special_tokens=MINICPM_TOKENS, eos_token="<unk>", pad_token="</s>"
+        ),
         "</s>",
         vision_encoder="test_vit",
         eos_token_id=0,

@@ -1,9 +1,10 @@
 """Tiny checkpoints of the families that transformers builds itself, with their prompt formats."""
 
 import transformers
+from safetensors.torch import load_file, save_file
 
 from tests.support.tiny_idefics3 import randomize
-from tests.support.tokenizers import byte_tokenizer
+from tests.support.tokenizers import byte_tokenizer, newline_tokenizer
 
 LANGUAGE = {
     "vocab_size": 288,
@@ -103,7 +104,7 @@ def _gemma3():
         "eoi_token": "<end_of_image>",
         "image_token": "<image_soft_token>",
     }
-    tokenizer = byte_tokenizer(
+    tokenizer = newline_tokenizer(
         ["<eos>", "<bos>", "<start_of_turn>", "<end_of_turn>", *marks.values()],
         bos_token="<bos>",
         eos_token="<eos>",
@@ -168,4 +169,11 @@ def write_native(name, folder):
     processor, config = NATIVE[name][0]()
     processor.save_pretrained(folder)
     randomize(transformers.AutoModelForImageTextToText.from_config(config)).save_pretrained(folder)
+    if name in ("llava", "gemma3"):  # As published. transformers 5 has one level fewer.
+        tensors = load_file(folder / "model.safetensors")
+        published = {
+            key.replace("vision_tower.", "vision_tower.vision_model."): tensor.clone()
+            for key, tensor in tensors.items()
+        }
+        save_file(published, folder / "model.safetensors")
     return folder

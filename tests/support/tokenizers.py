@@ -20,6 +20,17 @@ def byte_tokenizer(special_tokens, **named_tokens):
     return PreTrainedTokenizerFast(tokenizer_object=backend, **named_tokens)
 
 
+def newline_tokenizer(special_tokens, **named_tokens):
+    """Gemma's kind: runs of newlines are single tokens, and the rest falls back to bytes."""
+    merges = [("\n", "\n"), ("\n\n", "\n"), ("\n\n", "\n\n")]
+    pieces = [*(f"<0x{byte:02X}>" for byte in range(256)), *"\néü", *map("".join, merges)]
+    vocabulary = {piece: n for n, piece in enumerate(pieces)}
+    backend = Tokenizer(models.BPE(vocabulary, merges, byte_fallback=True))
+    backend.decoder = decoders.ByteFallback()
+    backend.add_special_tokens(list(special_tokens))
+    return PreTrainedTokenizerFast(tokenizer_object=backend, **named_tokens)
+
+
 def write_tokenizer_config(folder, first_id, special_tokens, **settings):
     """The class that it names is the checkpoint's own code, as in the published files."""
     added = {

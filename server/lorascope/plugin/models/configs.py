@@ -2,7 +2,13 @@
 
 from typing import Any
 
-from transformers import CONFIG_MAPPING, LlamaConfig, Phi3Config, PreTrainedConfig
+from transformers import (
+    CONFIG_MAPPING,
+    LlamaConfig,
+    Phi3Config,
+    PreTrainedConfig,
+    SiglipVisionConfig,
+)
 
 # What the checkpoints' own classes assume, where their config.json may be silent.
 INTERNVL_DEFAULTS = {
@@ -15,8 +21,14 @@ INTERNVL_DEFAULTS = {
     "select_layer": -1,
     "use_thumbnail": False,
 }
-INTERN_VIT_DEFAULTS = {"norm_type": "rms_norm", "qk_normalization": True, "qkv_bias": False}
-SIGLIP_DEFAULTS = {"hidden_act": "gelu_pytorch_tanh", "layer_norm_eps": 1e-6, "num_channels": 3}
+INTERN_VIT_DEFAULTS = {
+    "hidden_act": "gelu",
+    "initializer_factor": 0.1,
+    "layer_norm_eps": 1e-6,
+    "norm_type": "rms_norm",
+    "qk_normalization": True,
+    "qkv_bias": False,
+}
 
 
 class InternLM2Config(LlamaConfig):  # type: ignore[misc]
@@ -69,7 +81,7 @@ class MiniCPMVConfig(PreTrainedConfig):  # type: ignore[misc]
     rope_parameters: dict[str, Any] | None = None
 
     def __post_init__(self, vision_config: dict[str, Any] | None = None, **others: Any) -> None:
-        self.vision_config = PreTrainedConfig(**SIGLIP_DEFAULTS | (vision_config or {}))
+        self.vision_config = SiglipVisionConfig(**vision_config or {})
         if not others.get("use_sliding_window"):
             others["sliding_window"] = None
         super().__post_init__(**{"tie_word_embeddings": False} | others)
