@@ -8,7 +8,7 @@ INSTALLED := .venv/installed-$(DEVICE)
 LOCK := $(BIN)/uv pip compile --quiet --generate-hashes --no-header --no-annotate \
 	--python-version 3.11 --python-platform x86_64-manylinux_2_34
 
-.PHONY: serve install check test test-all bench lock
+.PHONY: serve install check lint unit test test-all bench lock
 
 serve: install  ## Serve MODEL; ARGS adds flags
 	$(BIN)/lorascope serve $(MODEL) $(ARGS)
@@ -16,10 +16,15 @@ serve: install  ## Serve MODEL; ARGS adds flags
 install: $(INSTALLED)  ## Build .venv for DEVICE (cpu or gpu)
 
 check: install  ## Lint, types, import layers, and the tests that need no engine
+	@$(MAKE) --no-print-directory --jobs=2 --output-sync lint unit
+
+lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/lint-imports --no-cache
 	$(BIN)/mypy
+
+unit: install
 	$(BIN)/pytest tests/unit
 
 test: install  ## The unit tests, and every feature on the real engine

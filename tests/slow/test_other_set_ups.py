@@ -7,11 +7,13 @@ import subprocess
 import pytest
 
 from tests.support import mixed_batch
-from tests.support.reference import Reference
+from tests.support.reference import TOLERANCE, Reference
 from tests.support.server import LORASCOPE, START_SECONDS, serving
 
 SLOT_TABLES = ("--additional-config", json.dumps({"lorascope": {"slot_tables": True}}))
+BFLOAT16_TOLERANCE = 0.06
 SET_UPS = {
+    "bfloat16": ("--dtype", "bfloat16"),
     "tensor-parallel-2": ("--tensor-parallel-size", 2),
     "slot-tables-on-2-ranks": (*SLOT_TABLES, "--tensor-parallel-size", 2, "--max-lora-rank", 70),
 }
@@ -23,18 +25,24 @@ def reference(tiny_model):
 
 
 @pytest.fixture(scope="module", params=SET_UPS)
-def replies(request, tiny_model, peft_adapters, reference):
+def set_up(request):
+    return request.param
+
+
+@pytest.fixture(scope="module")
+def replies(set_up, tiny_model, peft_adapters, reference):
     with serving(
         *(tiny_model, "--served-model-name", "base", "--lora-dir", peft_adapters),
         *("--dtype", "float32", "--max-loras", 5, "--max-num-batched-tokens", 512),
-        *SET_UPS[request.param],
+        *SET_UPS[set_up],
     ) as server:
         return mixed_batch.ask_all_at_once(server, reference)
 
 
 @pytest.mark.parametrize("name", mixed_batch.NAMES)
-def test_matches_peft(name, replies, reference, peft_adapters):
-    mixed_batch.check(replies, reference, peft_adapters, name)
+def test_matches_peft(name, set_up, replies, reference, peft_adapters):
+    tolerance = BFLOAT16_TOLERANCE if set_up == "bfloat16" else TOLERANCE
+    mixed_batch.check(replies, reference, peft_adapters, name, tolerance=tolerance)
 
 
 def test_the_daemon_does_not_start_without_its_plugin(tiny_model, peft_adapters):

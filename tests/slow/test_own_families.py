@@ -15,6 +15,7 @@ from tests.support.every_family import FEW_SHOT, ONE_PICTURE, TEXT, at_once, ren
 from tests.support.kinds import lora
 from tests.support.layouts import INNER, KEYS, WIDTH
 from tests.support.merging import write_and_merge
+from tests.support.pictures import turn
 from tests.support.reference import TOLERANCE
 from tests.support.server import serving
 from tests.support.tiny_families import TINY
@@ -128,6 +129,14 @@ class TestInternVLOnInternLM2(InternVL):
 class TestInternVLOnPhi3(InternVL):
     name = "internvl-phi3"
     adapters: ClassVar = {"dora": lora(PHI3 + INTERNVL_VISION, use_dora=True)}
+    flags = "--limit-mm-per-prompt image=3 --drop-oldest-images"
+
+    def test_the_oldest_pictures_are_left_out(self, served):
+        body = {"messages": [*ONE_PICTURE, turn("assistant", "Yes."), *FEW_SHOT], "max_tokens": 1}
+        response = served.server.http.post("/v1/chat/completions", json=body)
+        used = response.json()["usage"]["prompt_tokens_details"]["image_tokens"]
+        assert response.headers["x-lorascope-dropped-images"] == "1"
+        assert used == sum(render(served.server, FEW_SHOT)["image_tokens"])
 
 
 class TestInternVLOnQwen2(InternVL):
@@ -170,10 +179,17 @@ class TestPhi3Mini(Family):
     name = "phi3-mini"
     parts = ("qkv_proj", "gate_up_proj", "lm_head", "embed_tokens")
     adapters: ClassVar = {"fused": lora([*PHI3, "embed_tokens"])}
+    flags = shlex.join(["--family", str(Path(__file__).with_name("receipts.yaml"))])
     members: ClassVar = {
         "qkv_proj": {"q_proj": WIDTH, "k_proj": KEYS, "v_proj": KEYS},
         "gate_up_proj": {"gate_proj": INNER, "up_proj": INNER},
     }
+
+    def test_a_family_file_of_the_users_own(self, served):
+        shown = render(served.server, TEXT[1:])
+        assert shown["family"] == "receipts"
+        assert shown["text"].startswith("<|system|>\nYou read receipts.<|end|>\n<|user|>")
+        every_family.check_end_of_turn(served.server, "<|user|>")
 
     @pytest.mark.parametrize("fusions", [["qkv_proj", "gate_up_proj"], ["qkv_proj"]], ids=str)
     def test_split_and_half_split_adapters_on_a_fused_base(self, fusions, served):

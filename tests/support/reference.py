@@ -90,7 +90,10 @@ class Reference(Vocabulary):
             turns, chat_template=chat_template, add_generation_prompt=True
         )
         images = pictures_in(messages) or None
-        return self.processor(text=text, images=images, return_tensors="pt", **image_options)
+        inputs = self.processor(text=text, images=images, return_tensors="pt", **image_options)
+        if not torch.cuda.is_available():  # vLLM's CPU attention is causal within Gemma's pictures.
+            inputs.pop("token_type_ids", None)
+        return inputs
 
     def check(self, reply, messages, adapter, tolerance=TOLERANCE, **options):
         """The reply is the adapter's, and the base model's would not have passed."""

@@ -75,7 +75,7 @@ def _language(model_type, architecture, **others):
         "rope_theta": 500.0,  # No class has this default, so losing it shows.
         "tie_word_embeddings": False,
         "bos_token_id": 1,
-        "eos_token_id": 2,
+        "eos_token_id": 0,  # Never the token that ends a turn.
         "pad_token_id": 2,
     } | others
 
@@ -183,7 +183,6 @@ TINY = {
         ),
         "</s>",
         vision_encoder="test_vit",
-        eos_token_id=0,
     ),
     "minicpm-v2.5": _minicpm(
         _language("llama", "LlamaForCausalLM"),

@@ -53,6 +53,11 @@ class EnginePlan:
         self._args.enforce_eager = bool(self._args.enforce_eager)
         with _as_startup_error():
             self._model_config = self._args.create_model_config()
+        if self.is_cpu and self._model_config.is_mm_prefix_lm:
+            log.warning(
+                "This model's image tokens should attend to later ones, which vLLM cannot do on "
+                "CPU: answers about images will differ from a GPU's."
+            )
 
     @property
     def value_bytes(self) -> int:

@@ -21,6 +21,7 @@ from lorascope.engine.interface import EngineAdapter
 from lorascope.errors import (
     AdapterRefusedError,
     EngineError,
+    ImageTooLargeError,
     RequestError,
     StartupError,
     first_few,
@@ -64,6 +65,7 @@ class VllmEngine:
     async def submit(
         self, request_id: str, prompt: Prompt, sampling: Sampling, adapter: EngineAdapter | None
     ) -> AsyncIterator[Step]:
+        self._check_images_fit(prompt)
         room = self.max_model_len - prompt.length
         with _translated_errors():
             queue = await self._llm.add_request(
@@ -89,6 +91,18 @@ class VllmEngine:
 
     async def unload_adapter(self, adapter: EngineAdapter) -> None:
         await self._call_workers("lorascope_unregister", adapter.id)
+
+    def _check_images_fit(self, prompt: Prompt) -> None:
+        """The encoder's cache is sized for the model's own image size, and an adapter's may be
+        larger. vLLM checks this too, but names a flag that does not help."""
+        images = (chunk for chunk in prompt.chunks if isinstance(chunk, ImageChunk))
+        largest = max((image.features.span.get_num_embeds() for image in images), default=0)
+        if largest > (limit := self._llm.input_processor.mm_encoder_cache_size):
+            raise ImageTooLargeError(
+                f"An image takes {largest} tokens, and the limit is {limit}: send it with "
+                f'"detail": "low", or start the server with --max-num-batched-tokens {largest}.',
+                "messages",
+            )
 
     async def _call_workers(self, method: str, *arguments: Any) -> list[Any]:
         try:

@@ -2,6 +2,7 @@
 
 import json
 
+import openai
 import pytest
 import torch
 from safetensors.torch import load_file, save_file
@@ -148,3 +149,12 @@ def test_its_own_image_size_applies_to_it_alone(
     reference.check(own, MESSAGES, folder, **settings)
     reference.check(usual, MESSAGES, folder)
     assert logprobs_of(own) != pytest.approx(logprobs_of(usual), abs=0.02)
+
+
+def test_its_own_image_size_beyond_the_engines_room_is_a_400(server, shelf):
+    folder = write_lora(shelf)
+    (folder / "preprocessor_config.json").write_text(json.dumps({"size": {"longest_edge": 384}}))
+    assert server.load("large", folder).status_code == 200
+    with pytest.raises(openai.BadRequestError, match="max-num-batched-tokens"):
+        server.chat("large", MESSAGES)
+    assert server.chat("large", [user(blotches(5), "What is this?", detail="low")]).choices
