@@ -107,7 +107,7 @@ def _step(name, parameter):
     if "magnitude" in name:
         return noise * parameter
     if "lora_E" in name:
-        return noise * 20  # AdaLoRA's A and B start small.
+        return noise * 8  # AdaLoRA's A and B start small.
     if parameter.ndim == 1 or "ia3" in name:
         return noise
     return noise * parameter[0].numel() ** -0.5

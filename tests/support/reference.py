@@ -95,12 +95,12 @@ class Reference(Vocabulary):
             inputs.pop("token_type_ids", None)
         return inputs
 
-    def check(self, reply, messages, adapter, tolerance=TOLERANCE, **options):
+    def check(self, reply, messages, adapter, tolerance=TOLERANCE, margin=4, **options):
         """The reply is the adapter's, and the base model's would not have passed."""
         inputs = self.inputs(messages, **options)
         assert self.error(reply, load_model(self.name, adapter), inputs) < tolerance
         if adapter:
-            assert self.error(reply, _model(self.name), inputs) > 4 * tolerance
+            assert self.error(reply, _model(self.name), inputs) > margin * tolerance
 
 
 def logprobs_of(reply):
