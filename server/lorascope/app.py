@@ -25,7 +25,7 @@ from lorascope.api.routes import Routes, create_api
 from lorascope.engine.interface import AdapterCapacity
 from lorascope.engine.plan import EnginePlan
 from lorascope.engine.vllm_engine import VllmEngine
-from lorascope.errors import AdapterRefusedError, StartupError
+from lorascope.errors import AdapterCopyError, AdapterRefusedError, StartupError
 from lorascope.images.download import Downloader
 from lorascope.images.loader import ImageLoader
 from lorascope.pipeline import Pipeline
@@ -85,6 +85,8 @@ def _prepare(settings: Settings, plan: EnginePlan, scratch: Path) -> Prepared:
             found[name] = compiler.compile(str(folder))
         except AdapterRefusedError as error:
             log.warning("Refused the adapter %r in %s. %s", name, folder, error)
+            if isinstance(error, AdapterCopyError):
+                folders.report_again(name)
     known = [*named.values(), *found.values()]
     capacity = plan_capacity(settings, known, plan.is_cpu, plan.value_bytes)
     if capacity is not None:

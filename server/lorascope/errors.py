@@ -87,6 +87,10 @@ class AdapterBudgetError(AdapterRefusedError):
     """The adapter is sound, but must wait until another one frees its memory."""
 
 
+class AdapterCopyError(AdapterRefusedError):
+    """The disk or the volume failed, so a later try may succeed."""
+
+
 def quoted(value: object) -> str:
     """Show an outside value on one line of bounded length."""
     text = repr(value)

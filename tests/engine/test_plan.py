@@ -79,3 +79,10 @@ def test_the_shipped_configs_load(file):
     arguments = parse_engine_flags(flags, ".")
     assert file.stem == settings.model.partition("/")[2].lower()
     assert arguments.max_model_len == flags.config["max_model_len"]
+
+
+def test_adapters_in_float32_are_refused_on_a_gpu(tiny_model):
+    plan = EnginePlan(Settings(model=str(tiny_model)), EngineFlags({"dtype": "float32"}))
+    plan.is_cpu = False
+    with pytest.raises(StartupError, match="16 bits only"):
+        plan.vllm_config(CAPACITY)

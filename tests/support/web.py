@@ -1,5 +1,6 @@
 """A loopback site that serves a picture well, and in several bad ways."""
 
+import gzip
 import threading
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -28,6 +29,10 @@ class _Handler(BaseHTTPRequestHandler):
                 self._answer(302, location="/picture?signature=a%2Fb+c")
             case "/loop":
                 self._answer(302, location="/loop")
+            case "/compressed":
+                self._answer(200, gzip.compress(encoded(PICTURE)), **{"content-encoding": "gzip"})
+            case "/inflates":
+                self._answer(200, gzip.compress(bytes(10**5)), **{"content-encoding": "gzip"})
             case "/page":
                 self._answer(200, b"<!doctype html><p>Sign in")
             case "/stalls":

@@ -79,3 +79,9 @@ def test_a_space_that_the_template_puts_before_answers_is_not_theirs(gap, expect
     )
     style = style_of(tiny_model, template=template)
     assert text_of(pieces(style, plain(style, "  Hi"))) == expected
+
+
+@pytest.mark.parametrize(("min_tokens", "expected"), [(4, "ab"), (99, "abcd<end")])
+def test_a_marker_does_not_show_before_min_tokens(min_tokens, expected, style):
+    tokens = plain(style, "ab<end_of_utterance>cd<end")
+    assert text_of(pieces(style, tokens, min_tokens=min_tokens)) == expected

@@ -35,6 +35,7 @@ GOOD = lora_pair(QUERY, 256, 256)
         ({"r": "two"}, "r cannot be 'two'"),
         ({"use_dora": True}, "DoRA needs"),
         ({"rank_pattern": {"(": 2}}, "not a usable regular expression"),
+        ({"alpha_pattern": {"(a{1000}){1000}": 2}}, "over 1000 characters or repeats"),
     ],
     ids=str,
 )
@@ -218,3 +219,23 @@ def test_check_reports_what_serve_would_do(tiny_model, tmp_path, capsys):
     assert "rank 2, not 3" in capsys.readouterr().out
     assert main(["check", str(good), str(good)]) == 2
     assert "it is an adapter" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("pattern", ["_orig_mod.model.layers.0.self_attn.q_proj", "^_orig_mod.*"])
+def test_patterns_see_a_wrapped_models_paths(pattern, compiler, tmp_path):
+    tensors = lora_pair("base_model.model._orig_mod.model.layers.0.self_attn.q_proj", 256, 256)
+    write_lora(tmp_path, tensors, r=8, rank_pattern={pattern: 2}, alpha_pattern={pattern: 64})
+    [delta] = NormalForm.load(compiler.compile(str(tmp_path)).file).deltas
+    assert torch.equal(delta.b, list(tensors.values())[1] * 32)
+
+
+def test_an_unforeseen_fault_in_a_file_is_a_refusal(compiler, tmp_path):
+    (write_lora(tmp_path) / "added_tokens.json").write_text(r'{"\ud800": 5}')
+    with pytest.raises(AdapterRefusedError, match="cannot be understood"):
+        compiler.compile(str(tmp_path))
+
+
+def test_a_checkpoint_that_is_still_being_written_is_passed_over(compiler, tmp_path):
+    complete = write_lora(tmp_path / "checkpoint-9")
+    (write_lora(tmp_path / "checkpoint-10", seed=1) / "adapter_config.json").unlink()
+    assert compiler.compile(str(tmp_path)).digest == compiler.compile(str(complete)).digest

@@ -81,3 +81,10 @@ def test_which_addresses_count_as_public():
     private = ["127.0.0.1", "10.0.0.1", "169.254.0.1", "100.64.0.1", "::1", "::ffff:10.0.0.1"]
     assert not any(map(is_public, private))
     assert is_public("93.184.216.34")
+
+
+def test_a_compressed_download_is_inflated_only_up_to_the_limit(web, monkeypatch):
+    assert download(f"{web.url}/compressed") == encoded(PICTURE)
+    monkeypatch.setattr(limits, "MAX_BYTES", 999)
+    with pytest.raises(errors.ImageTooLargeError, match="has 1000 bytes or more"):
+        download(f"{web.url}/inflates")

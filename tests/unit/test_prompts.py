@@ -1,6 +1,7 @@
 """From a conversation to token ids."""
 
 import json
+from dataclasses import replace
 
 import pytest
 from hypothesis import given
@@ -8,7 +9,9 @@ from hypothesis import strategies as st
 
 from lorascope.checkpoint.prompt_files import PromptFiles
 from lorascope.errors import RequestError, TemplateError
+from lorascope.prompts import jinja
 from lorascope.prompts.encoder import IMAGE
+from lorascope.prompts.image_settings import changed_settings
 from tests.support.styles import PICTURE, said, style_of
 from tests.support.tiny_idefics3 import SPECIAL_TOKENS
 
@@ -38,7 +41,7 @@ def test_ids_are_the_tokenizers_own(style, text):
 
 def test_a_template_that_takes_strings_gets_the_parts_in_order(tiny_model):
     draft = style_of(tiny_model, template=LINES).draft([said("user", "A", PICTURE, "B", PICTURE)])
-    assert draft.text == "user=A\n<image>\nB\n<image>\n"
+    assert draft.text == "user=A\n<image>\nB\n<image>\nassistant="
 
 
 @pytest.mark.parametrize(
@@ -53,9 +56,10 @@ def test_a_system_message_arrives_once_where_the_template_has_no_such_role(
     without_system, tiny_model
 ):
     style = style_of(tiny_model, template=without_system)
-    assert style.draft([said("system", "Rules."), said("user", "Hi")]).text == "user=Rules.\n\nHi\n"
+    plain = style.draft([said("system", "Rules."), said("user", "Hi")])
+    assert plain.text == "user=Rules.\n\nHi\nassistant="
     with_picture = style.draft([said("system", "Rules."), said("user", PICTURE, "Hi")])
-    assert with_picture.text == "user=Rules.\n\n\n<image>\nHi\n"
+    assert with_picture.text == "user=Rules.\n\n\n<image>\nHi\nassistant="
     with pytest.raises(RequestError, match="placed 0 images for the 1 sent"):
         style.draft([said("system", PICTURE), said("user", "Hi")])
 
@@ -83,7 +87,9 @@ def test_a_template_that_cannot_work_is_refused_at_once(template, tiny_model):
         ("generation_config.json", {"eos_token_id": [5000]}, "5000 are not in the vocabulary"),
         ("preprocessor_config.json", {"image_mean": [0, 0, 0]}, "differs from the model's"),
         ("preprocessor_config.json", {"size": {"longest_edge": 10**6}}, "from 1 to 4096"),
-        ("preprocessor_config.json", {"size": "large"}, "from 1 to 4096"),
+        ("preprocessor_config.json", {"size": "large"}, "do not load"),
+        ("preprocessor_config.json", {"size": 192}, "give it the keys longest_edge"),
+        ("preprocessor_config.json", {"size": {"longest_edge": 96}}, "multiple of the tile size"),
     ],
 )
 def test_an_adapters_files_that_cannot_be_honoured(file, content, cause, style, tmp_path):
@@ -96,3 +102,58 @@ def test_copies_of_the_models_own_files_change_nothing(style, tiny_model):
     same = style.for_adapter(PromptFiles.read(tiny_model))
     assert same.template.source == style.template.source
     assert (same.stop_token_ids, same.image_options) == (style.stop_token_ids, {})
+
+
+def test_a_copy_of_the_tokenizers_template_does_not_replace_the_processors(style, tmp_path):
+    (tmp_path / "tokenizer_config.json").write_text(json.dumps({"chat_template": LINES}))
+    own = PromptFiles.read(tmp_path)
+    with_both = replace(style, files=replace(style.files, templates=(style.files.template, LINES)))
+    assert style.for_adapter(own).template.source == LINES
+    assert with_both.for_adapter(own).template.source == style.files.template
+
+
+def test_a_training_template_gets_the_opening_of_the_answer(tiny_model):
+    style, chat = style_of(tiny_model, template=LINES), [said("user", "Hi")]
+    assert style.draft(chat).text == "user=Hi\nassistant="
+    assert style.draft(chat, add_generation_prompt=False).text == "user=Hi\n"
+
+
+@pytest.mark.parametrize(
+    ("work", "cause"),
+    [
+        (
+            "{% for a in range(99999) %}{% for b in 'x' * 99999 %}{% endfor %}{% endfor %}",
+            "seconds",
+        ),
+        ("{% macro f(n) %}{{ n and f(n - 1) ~ f(n - 1) }}{% endmacro %}{{ f(40) }}", "seconds"),
+        ("{{ 9 ** 9999999 }}", "powers"),
+        ("{{ 'x' * 9999999999 }}", "products"),
+    ],
+)
+def test_a_templates_work_is_bounded(work, cause, tiny_model, monkeypatch):
+    monkeypatch.setattr(jinja, "RENDER_SECONDS", 0.02)
+    with pytest.raises(TemplateError, match=cause):
+        style_of(tiny_model, template=work + LINES)
+
+
+QWEN = {"image_processor_type": "Qwen2VLImageProcessor", "min_pixels": 3136, "max_pixels": 99999}
+
+
+@pytest.mark.parametrize(
+    ("own", "longest"),
+    [
+        ({"size": {"min_pixels": 3136, "max_pixels": 99999}, "do_resize": True}, None),
+        ({"size": {"shortest_edge": 3136, "longest_edge": 5000}}, None),
+        ({"size": {"shortest_edge": 3136, "longest_edge": 99999}, "max_pixels": 5000}, 5000),
+    ],
+)
+def test_an_adapters_image_size_is_read_as_transformers_reads_it(own, longest):
+    size = {"shortest_edge": 3136, "longest_edge": longest}
+    assert changed_settings(QWEN | own, QWEN, {"size": 10**6}) == (
+        {"size": size} if longest else {}
+    )
+
+
+def test_a_change_to_a_setting_that_the_models_file_leaves_unsaid():
+    with pytest.raises(TemplateError, match="do_normalize=False"):
+        changed_settings(QWEN | {"do_normalize": False}, QWEN, {"size": 10**6})

@@ -3,6 +3,7 @@
 import asyncio
 import shutil
 from dataclasses import replace
+from unittest import mock
 
 import pytest
 import torch
@@ -108,3 +109,30 @@ def test_an_adapter_waits_for_the_budget(followed, tmp_path):
     assert list(followed.look()) == ["first"]
     shutil.rmtree(tmp_path / "first")
     assert list(followed.look()) == ["second"]
+
+
+def test_a_version_that_fits_only_in_place_of_the_old_one_waits_for_it(followed, tmp_path):
+    registry, folder = followed.registry, tmp_path / "large"
+
+    async def digest_when_leased():
+        async with registry.lease("large") as version:
+            return version.compiled.digest, len(followed.engine.adapters)
+
+    async def swap_during_a_request():
+        await registry.load("large", str(write_saved_projector(folder, 1)), False)
+        async with registry.lease("large"):
+            new = await registry.load("large", str(write_saved_projector(folder, 2)), False)
+            later = asyncio.create_task(digest_when_leased())
+            await asyncio.sleep(0)
+            assert not later.done()
+        assert await later == (new.compiled.digest, 1)
+
+    asyncio.run(swap_during_a_request())
+
+
+def test_a_copy_that_fails_is_tried_again(followed, tmp_path, monkeypatch):
+    write_lora(tmp_path / "tuned")
+    monkeypatch.setattr("lorascope.adapters.folders.RETRY_SECONDS", 0)
+    with mock.patch("lorascope.adapters.source.snapshot", side_effect=OSError("No space left")):
+        assert followed.look() == {}
+    assert list(followed.look()) == ["tuned"]

@@ -14,7 +14,13 @@ from lorascope.adapters.normalize import normalize
 from lorascope.checkpoint.files import read_json, read_tensors
 from lorascope.checkpoint.model import Checkpoint
 from lorascope.checkpoint.prompt_files import PromptFiles
-from lorascope.errors import AdapterRefusedError, TemplateError, UnreadableFileError
+from lorascope.errors import (
+    AdapterCopyError,
+    AdapterRefusedError,
+    TemplateError,
+    UnreadableFileError,
+    quoted,
+)
 from lorascope.normal_form.naming import Naming, Part
 from lorascope.prompts.style import PromptStyle
 from lorascope.settings import MAX_RANK
@@ -50,7 +56,13 @@ class Compiler:
         except (UnreadableFileError, TemplateError) as error:
             raise AdapterRefusedError(str(error)) from error
         except OSError as error:
-            raise AdapterRefusedError(f"Reading or copying it failed: {error}.") from error
+            raise AdapterCopyError(f"Reading or copying it failed: {error}.") from error
+        except AdapterRefusedError:
+            raise
+        except Exception as error:  # Whatever is in a folder, it must not stop the server.
+            raise AdapterRefusedError(
+                f"Its files cannot be understood ({quoted(error)}): save it again with PEFT."
+            ) from error
 
     def _compile(self, source: str, digest: str, folder: Path) -> CompiledAdapter:
         config = AdapterConfig.parse(read_json(folder / sources.CONFIG_FILE))

@@ -15,6 +15,7 @@ METHODS = ("LORA", "ADALORA", "IA3")
 INITIALIZATIONS = (True, False, "gaussian", "eva", "orthogonal", "mica", "pissa")
 PATTERN_SECONDS = 0.1
 MAX_PATTERNS = 10_000
+MAX_PATTERN_SIZE = 1000
 
 # These steer training, or pick tensors that the weights file shows anyway.
 INERT_KEYS = frozenset(
@@ -35,6 +36,7 @@ FEATURE_NAMES = {
     "trainable_token_indices": "trainable tokens",
 }
 
+Spellings = tuple[str, ...]  # A module's path, with and without the trainer's wrappers.
 Alpha = Annotated[float, Field(allow_inf_nan=False)]
 Rank = Annotated[int, Field(gt=0, lt=2**31)]
 
@@ -78,11 +80,11 @@ class AdapterConfig(BaseModel):
         variants = {"DoRA": self.use_dora, "rsLoRA": self.use_rslora, "PiSSA": self.is_pissa}
         return " + ".join(name for name, is_used in variants.items() if is_used) or "LoRA"
 
-    def rank_of(self, module: str) -> int:
+    def rank_of(self, module: Spellings) -> int:
         rank = _look_up(self.rank_pattern, module, self.r)
         return sum(rank) if isinstance(rank, list) else int(rank)
 
-    def scaling_of(self, module: str) -> float:
+    def scaling_of(self, module: Spellings) -> float:
         if self.peft_type == "ADALORA":  # Pruning does not change the scale.
             return (self.lora_alpha if self.lora_alpha > 0 else self.init_r) / (self.init_r + 1e-5)
         alpha, rank = _look_up(self.alpha_pattern, module, self.lora_alpha), self.rank_of(module)
@@ -114,10 +116,10 @@ def _check_allowed(config: Mapping[str, Any]) -> None:
         raise AdapterRefusedError(*reasons[:10])
 
 
-def _look_up(patterns: Mapping[str, Any], module: str, default: Any) -> Any:
+def _look_up(patterns: Mapping[str, Any], module: Spellings, default: Any) -> Any:
     """As in PEFT, the first pattern that matches the end of the module's path wins."""
     for pattern, value in patterns.items():
-        if _matches(pattern, module):
+        if any(_matches(pattern, spelling) for spelling in module):
             return value
     return default
 
@@ -127,6 +129,12 @@ def _matches(pattern: str, module: str) -> bool:
     if pattern.replace(".", "_").isidentifier():
         return f".{module}".endswith(f".{pattern}")
     try:
+        counts = regex.findall(r"\{([0-9]+)", pattern)  # Compiling writes each repeat out.
+        if (
+            len(pattern) > MAX_PATTERN_SIZE
+            or math.prod(int(n) or 1 for n in counts) > MAX_PATTERN_SIZE
+        ):
+            raise OverflowError(f"it has over {MAX_PATTERN_SIZE} characters or repeats")
         return bool(regex.match(rf"(.*\.)?({pattern})$", module, timeout=PATTERN_SECONDS))
     except (regex.error, TimeoutError, RecursionError, OverflowError) as error:
         raise AdapterRefusedError(

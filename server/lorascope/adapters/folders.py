@@ -12,6 +12,7 @@ from lorascope.errors import AdapterRefusedError, quoted
 log = logging.getLogger(__name__)
 
 QUIET_SECONDS = 2.0  # A folder that has not changed for this long is taken to be complete.
+RETRY_SECONDS = 30.0
 
 
 @dataclass(frozen=True)
@@ -51,6 +52,12 @@ class AdapterFolders:
                 self._reported[name] = state
                 changed[name] = state.folder
         return changed
+
+    def report_again(self, name: str) -> None:
+        """Count the folder as changed, after a while."""
+        state, _ = self._seen[name]
+        self._seen[name] = (state, time.monotonic() + RETRY_SECONDS)
+        self._reported[name] = _State(Path(), ())
 
     def resolve(self, path: str) -> Path:
         """A client's path, which may be relative to a root, if it leads to a folder inside one."""

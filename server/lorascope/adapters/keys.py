@@ -25,6 +25,7 @@ class ModuleTensors:
     tuned: dict[str, Tensor] = field(default_factory=dict)  # By role: "lora_A", "lora_B.bias"...
     saved: dict[str, Tensor] = field(default_factory=dict)  # New values: "weight", "bias"...
     keys: list[str] = field(default_factory=list)  # As the file spells them.
+    path: str = ""  # As PEFT saw it, with any wrappers inside its own.
 
 
 def group_by_module(tensors: Mapping[str, Tensor]) -> dict[str, ModuleTensors]:
@@ -39,12 +40,13 @@ def group_by_module(tensors: Mapping[str, Tensor]) -> dict[str, ModuleTensors]:
         name = unwrapped(key)
         if match := TUNED_KEY.fullmatch(name):
             module = modules.setdefault(match["module"], ModuleTensors())
+            module.path = key.rpartition(f".{match['role']}")[0].split("base_model.model.", 1)[-1]
             group, role = module.tuned, match["role"] + (match["bias"] or "")
         else:
             path, _, role = name.rpartition(".")
             module = modules.setdefault(path, ModuleTensors())
             group = module.saved
-        if role in group and not group[role].equal(tensor):
+        if role in group and not group[role].float().equal(tensor.float()):
             raise AdapterRefusedError(
                 f"It holds two values for {quoted(key)}: save one adapter to each folder."
             )

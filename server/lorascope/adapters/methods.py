@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from lorascope.adapters.base_weights import Target
-from lorascope.adapters.config import MERGE, AdapterConfig
+from lorascope.adapters.config import MERGE, AdapterConfig, Spellings
 from lorascope.adapters.pissa import principal_part
 from lorascope.normal_form.form import Delta
 from lorascope.normal_form.naming import Part
@@ -49,7 +49,7 @@ def changed_value(saved: Tensor | None, base: Tensor | None) -> Tensor | None:
 @dataclass(frozen=True)
 class MatrixTuning:
     config: AdapterConfig
-    module: str  # As the trainer named it.
+    module: Spellings
     target: Target
     tuned: Mapping[str, Tensor]
     weight: Tensor | None  # Saved whole.
@@ -57,7 +57,7 @@ class MatrixTuning:
 
     def delta(self) -> Delta:
         rows, _ = self.target.shape
-        delta = Delta(self.module, 0, rows, weight=self._new_weight())
+        delta = Delta(self.module[0], 0, rows, weight=self._new_weight())
         base_bias = self.target.bias()
         new_bias = changed_value(self.bias, base_bias)
         bias = _vector(base_bias if new_bias is None else new_bias, rows)

@@ -12,6 +12,7 @@ from lorascope.adapters.capacity import check_fits
 from lorascope.adapters.compiler import CompiledAdapter, Compiler
 from lorascope.engine.interface import AdapterCapacity, Engine, EngineAdapter
 from lorascope.errors import (
+    AdapterBudgetError,
     AdapterRefusedError,
     EngineError,
     ModelNotFoundError,
@@ -31,6 +32,8 @@ class Version:
     in_engine: EngineAdapter
     created: int = field(default_factory=lambda: int(time.time()))
     holders: int = 1  # The requests that use it, and the registry while it has the name.
+    is_gone: asyncio.Event = field(default_factory=asyncio.Event)
+    room: asyncio.Event | None = None  # Its predecessor's `is_gone`, if only one of them fits.
 
 
 class AdapterRegistry:
@@ -77,7 +80,7 @@ class AdapterRegistry:
                     f"The adapter from {old.compiled.source} has that name: unload it first, "
                     "or send load_inplace."
                 )
-            new = await self._send_to_engine(name, compiled)
+            new = await self._send_to_engine(name, compiled, old)
         finally:
             compiled.file.unlink(missing_ok=True)
         self._served[name] = new
@@ -104,6 +107,8 @@ class AdapterRegistry:
         version = self._find(name, "model")
         version.holders += 1
         try:
+            if version.room:
+                await version.room.wait()
             yield version
         finally:
             await self._release(version)
@@ -127,13 +132,21 @@ class AdapterRegistry:
                 f"The limit of {MAX_ADAPTERS} adapters is reached: unload one."
             )
 
-    async def _send_to_engine(self, name: str, compiled: CompiledAdapter) -> Version:
+    async def _send_to_engine(
+        self, name: str, compiled: CompiledAdapter, old: Version | None
+    ) -> Version:
         if self._capacity is None:
             raise AdapterRefusedError("The engine has no room for adapters: give --lora-dir.")
-        check_fits(compiled, [version.compiled for version in self._in_engine], self._capacity)
+        room = None
+        try:
+            check_fits(compiled, [v.compiled for v in self._in_engine], self._capacity)
+        except AdapterBudgetError:
+            # A version takes device memory at its first request, so it can wait for the old one's.
+            check_fits(compiled, [v.compiled for v in self._in_engine - {old}], self._capacity)
+            room = old.is_gone if old else None
         adapter = EngineAdapter(next(self._ids), name, compiled.digest, compiled.changes_vision)
         await self._engine.load_adapter(adapter, compiled.file)
-        version = Version(compiled, adapter)
+        version = Version(compiled, adapter, room=room)
         self._in_engine.add(version)
         return version
 
@@ -141,5 +154,9 @@ class AdapterRegistry:
         version.holders -= 1
         if version.holders == 0:
             self._in_engine.remove(version)
-            with suppress(EngineError):  # A dead engine holds no memory.
-                await asyncio.shield(self._engine.unload_adapter(version.in_engine))
+            await asyncio.shield(self._take_from_engine(version))
+
+    async def _take_from_engine(self, version: Version) -> None:
+        with suppress(EngineError):  # A dead engine holds no memory.
+            await self._engine.unload_adapter(version.in_engine)
+        version.is_gone.set()

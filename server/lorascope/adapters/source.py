@@ -37,7 +37,7 @@ def fetch(source: str) -> Path:
 
 
 def adapter_folder(folder: Path) -> Path:
-    """`folder` itself if it holds an adapter, else the newest checkpoint in it."""
+    """`folder` itself if it holds an adapter, else the newest complete checkpoint in it."""
     if (folder / CONFIG_FILE).exists():
         return folder
     steps = {
@@ -45,9 +45,10 @@ def adapter_folder(folder: Path) -> Path:
         for child in folder.glob("checkpoint-*")
         if (match := re.fullmatch(r"checkpoint-([0-9]+)", child.name)) and child.is_dir()
     }
-    newest = steps[max(steps)] if steps else folder
-    # ms-swift's own format has a folder for each adapter.
-    return newest / "default" if (newest / "default" / CONFIG_FILE).exists() else newest
+    newest_first = [steps[step] for step in sorted(steps, reverse=True)]
+    # ms-swift's own format has a folder for each adapter. PEFT writes the config last.
+    places = (place for parent in [*newest_first, folder] for place in (parent, parent / "default"))
+    return next((place for place in places if (place / CONFIG_FILE).exists()), folder)
 
 
 def signature(folder: Path) -> Signature:

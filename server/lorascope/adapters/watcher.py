@@ -9,7 +9,12 @@ from pathlib import Path
 from lorascope.adapters.compiler import CompiledAdapter
 from lorascope.adapters.folders import AdapterFolders
 from lorascope.adapters.registry import AdapterRegistry
-from lorascope.errors import AdapterBudgetError, LorascopeError, ModelNotFoundError
+from lorascope.errors import (
+    AdapterBudgetError,
+    AdapterCopyError,
+    LorascopeError,
+    ModelNotFoundError,
+)
 
 log = logging.getLogger(__name__)
 
@@ -65,3 +70,5 @@ class Watcher:
         log.warning("Refused the adapter %r in %s. %s%s", name, folder, error, kept)
         if isinstance(error, AdapterBudgetError):
             self._waiting[name] = (folder, self._registry.replaced_values)
+        if isinstance(error, AdapterCopyError):
+            self._folders.report_again(name)

@@ -1,5 +1,6 @@
 """What a model's or an adapter's folder says about prompts and pictures."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -46,12 +47,16 @@ class _Keys(BaseModel):
 
 @dataclass(frozen=True)
 class PromptFiles:
-    template: str | None
+    templates: tuple[str, ...]  # The processor's outranks the tokenizer's.
     add_bos_token: bool
     end_token: str | None
     end_token_ids: frozenset[int]
     added_tokens: frozenset[str]  # Without the padding token, which no prompt holds.
     image_settings: dict[str, Any]
+
+    @property
+    def template(self) -> str | None:
+        return next(iter(self.templates), None)
 
     @classmethod
     def read(cls, folder: Path) -> "PromptFiles":
@@ -67,7 +72,7 @@ class PromptFiles:
             read_json(folder / "added_tokens.json")
         )
         return cls(
-            template=_template(folder, processor, tokenizer),
+            templates=tuple(filter(None, _templates(folder, processor, tokenizer))),
             add_bos_token=tokenizer.add_bos_token,
             end_token=_text(tokenizer.eos_token or special.eos_token),
             end_token_ids=frozenset([end_ids] if isinstance(end_ids, int) else end_ids or ()),
@@ -77,14 +82,14 @@ class PromptFiles:
         )
 
 
-def _template(folder: Path, processor: _Keys, tokenizer: _Keys) -> str | None:
+def _templates(folder: Path, processor: _Keys, tokenizer: _Keys) -> Iterator[str | None]:
     if (folder / "chat_template.jinja").exists():
-        return read_text(folder / "chat_template.jinja")
-    own_file = _read_keys(folder / "chat_template.json")
-    template = own_file.chat_template or processor.chat_template or tokenizer.chat_template
-    if isinstance(template, list):
-        return next((named.template for named in template if named.name == "default"), None)
-    return template
+        yield read_text(folder / "chat_template.jinja")
+    for keys in (_read_keys(folder / "chat_template.json"), processor, tokenizer):
+        if isinstance(keys.chat_template, list):
+            yield from (named.template for named in keys.chat_template if named.name == "default")
+        else:
+            yield keys.chat_template
 
 
 def _text(token: str | _Token | None) -> str | None:

@@ -121,6 +121,10 @@ class EnginePlan:
 
     def _make_room(self, capacity: AdapterCapacity) -> None:
         args = self._args
+        if not self.is_cpu and self.value_bytes != 2:
+            raise StartupError(
+                "vLLM's GPU kernels apply adapters in 16 bits only: give --dtype bfloat16 or half."
+            )
         args.max_loras, args.max_cpu_loras = capacity.slots, None
         # Without pictures, vLLM embeds inside the compiled graph unless this is on.
         args.enable_prompt_embeds |= not self._model_config.supports_multimodal_inputs

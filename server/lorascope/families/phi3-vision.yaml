@@ -18,5 +18,6 @@ max_aspect_ratio: 1000
 image_size_limits: {num_crops: 36}
 
 modules:
+  embedding: [vision_embed_tokens.wte]  # A second name for the same table.
   tower: [vision_embed_tokens.img_processor.vision_model, vision_embed_tokens.img_processor]
   projector: [vision_embed_tokens]

@@ -3,12 +3,15 @@
 import asyncio
 import ipaddress
 import socket
+import zlib
 from importlib.metadata import version
 
 import httpx
 
 from lorascope.errors import ImageDownloadError, ImageUrlError, quoted
 from lorascope.images import limits
+
+GZIP_OR_ZLIB = zlib.MAX_WBITS + 32
 
 
 def is_public(address: str) -> bool:
@@ -47,6 +50,7 @@ class Downloader:
         self._headers = {
             "user-agent": f"lorascope/{version('lorascope')}",
             "accept": "image/*,*/*;q=0.8",
+            "accept-encoding": "identity",
         }
 
     async def download(self, url: str) -> bytes:
@@ -81,10 +85,23 @@ async def _read_body(response: httpx.Response) -> bytes:
         raise _failure(f"its server answered {response.status_code}")
     limits.check_bytes(int(response.headers.get("content-length", 0)))
     body = bytearray()
-    async for chunk in response.aiter_bytes():
+    async for chunk in response.aiter_raw():  # httpx would inflate it without a bound.
         body += chunk
         limits.check_bytes(len(body))
-    return bytes(body)
+    match response.headers.get("content-encoding", "").strip().lower():
+        case "gzip" | "deflate":  # Object stores send what they hold, whatever we accept.
+            return await asyncio.to_thread(_inflate, body)
+        case _:
+            return bytes(body)
+
+
+def _inflate(body: bytearray) -> bytes:
+    try:
+        content = zlib.decompressobj(GZIP_OR_ZLIB).decompress(body, limits.MAX_BYTES + 1)
+    except zlib.error as error:
+        raise _failure("its compression is damaged") from error
+    limits.check_bytes(len(content))
+    return content
 
 
 def _failure(cause: str) -> ImageDownloadError:

@@ -34,6 +34,8 @@ class AnswerReader:
         self._spelling = style.spelling
         self._sampling = sampling
         self._filter = StopFilter(sampling.stop)
+        # Until min_tokens nothing stops the answer, but the model's markers must still not show.
+        self._early = StopFilter([stop for stop in sampling.stop if stop in style.stop_markers])
         self._utf8 = codecs.getincrementaldecoder("utf-8")(errors="replace")
         self._lead = " " if style.answers_start_with_space else ""
         self._tokens = 0
@@ -51,7 +53,7 @@ class AnswerReader:
                 break
         reason = "stop" if self._filter.has_stopped else step.finish_reason
         if reason and not self._filter.has_stopped:
-            text += self._filter.held + self._utf8.decode(b"", final=True)
+            text += self._early.held + self._filter.held + self._utf8.decode(b"", final=True)
         count = self._tokens - before
         return Output(self._index, text, count, tuple(logprobs), reason, step.cached_tokens)
 
@@ -59,7 +61,10 @@ class AnswerReader:
         text = self._utf8.decode(self._spelling.visible(token))
         if text:
             text, self._lead = text.removeprefix(self._lead), ""
-        return self._filter.feed(text) if self._tokens > self._sampling.min_tokens else text
+        if self._tokens <= self._sampling.min_tokens:
+            return self._early.feed(text)
+        text, self._early.held = self._early.held + text, ""
+        return self._filter.feed(text)
 
     def _logprob(self, token: int, candidates: Mapping[int, float]) -> Logprob:
         likeliest = sorted(candidates, key=lambda other: -candidates[other])

@@ -1,14 +1,18 @@
 """What an adapter may change in the way that pictures are prepared."""
 
+import copy
 from collections.abc import Mapping
 from typing import Any
 
+import transformers
+
 from lorascope.errors import TemplateError, first_few, quoted
 
-# Keys of an image processor's settings that say nothing about pixels.
+# Keys of an image processor's settings that say nothing about an RGB picture's pixels.
 INERT_KEYS = (
-    *("image_processor_type", "feature_extractor_type", "processor_class", "auto_map"),
-    *("return_tensors", "version"),
+    *("image_processor_type", "feature_extractor_type", "processor_class", "auto_map", "version"),
+    *("return_tensors", "data_format", "input_data_format", "device", "disable_grouping"),
+    *("do_convert_rgb", "return_row_col_info"),
 )
 
 
@@ -16,6 +20,13 @@ def changed_settings(
     own: Mapping[str, Any], base: Mapping[str, Any], limits: Mapping[str, int]
 ) -> dict[str, Any]:
     """The sizes in which an adapter's image processor differs from the model's."""
+    if not own or own == base:
+        return {}
+    kind = str(base.get("image_processor_type")).removesuffix("Fast")
+    if processor_class := getattr(transformers, kind, None):
+        loaded = _as_loaded(processor_class, base)
+        unset = dict.fromkeys(processor_class.valid_kwargs.__annotations__, False)
+        own, base = unset | _as_loaded(processor_class, {**loaded, **own}), unset | loaded
     changed = {
         key: value
         for key, value in own.items()
@@ -30,15 +41,37 @@ def changed_settings(
             "merge it into a model of its own."
         )
     for key, value in changed.items():
-        numbers = value.values() if isinstance(value, dict) else [value]
-        if not all(isinstance(n, int) and (n is False or 0 < n <= limits[key]) for n in numbers):
-            raise TemplateError(
-                f"Its image processor sets {key} to {quoted(value)}: "
-                f"give whole numbers from 1 to {limits[key]}."
-            )
+        if remedy := _remedy(key, value, base, limits[key]):
+            raise TemplateError(f"Its image processor sets {key} to {quoted(value)}: {remedy}.")
     return changed
+
+
+def _as_loaded(processor_class: Any, settings: Mapping[str, Any]) -> dict[str, Any]:
+    """With defaults filled in, and older spellings of a size resolved as transformers does."""
+    try:
+        loaded = processor_class.from_dict(copy.deepcopy(dict(settings))).to_dict()
+    except Exception as error:  # Each processor fails in its own way.
+        raise TemplateError(
+            f"Its image processor's settings do not load ({quoted(str(error))}): correct them."
+        ) from error
+    return {key: value for key, value in loaded.items() if value is not None}
 
 
 def _is_same(own: Any, base: Any) -> bool:
     """Saving also spells a size of 448 as {"height": 448, "width": 448}."""
-    return own == base or (isinstance(own, dict) and all(n == base for n in own.values()))
+    return own == base or (isinstance(own, dict) and set(map(str, own.values())) == {str(base)})
+
+
+def _remedy(key: str, value: Any, base: Mapping[str, Any], limit: int) -> str | None:
+    usual = base.get(key)
+    if isinstance(usual, dict) and (not isinstance(value, dict) or set(value) != set(usual)):
+        return f"give it the keys {', '.join(usual)}"
+    numbers = list(value.values()) if isinstance(value, dict) else [value]
+    is_switch = isinstance(usual, bool) and isinstance(value, bool)
+    if not is_switch and not all(type(n) is int and 0 < n <= limit for n in numbers):
+        return f"give whole numbers from 1 to {limit}"
+    # transformers miscounts Idefics3's tiles at other sizes, and vLLM then drops some of them.
+    tile = (base.get("max_image_size") or {}).get("longest_edge")
+    if key == "size" and tile and any(n > tile and n % tile for n in numbers):
+        return f"give a multiple of the tile size, {tile}"
+    return None

@@ -72,8 +72,8 @@ class PromptStyle:
         variables = _variables(self.tokenizer, self.files)
         if own.end_token and own.end_token != self.files.end_token:
             variables["eos_token"] = own.end_token
-        is_own = own.template and own.template != self.files.template
-        source = own.template if own.template and is_own else self.template.source
+        is_copy = own.template in self.files.templates
+        source = own.template if own.template and not is_copy else self.template.source
         template = ChatTemplate(source, variables, self.placeholder, self.family.content_template)
         markers = [variables.get("eos_token"), *_end_of_turn(template, self.tokenizer)]
         return replace(
@@ -89,12 +89,15 @@ class PromptStyle:
         """Also as text: a model can spell its end marker out in several ordinary tokens."""
         if sampling.ignore_eos:
             return sampling
-        spelled = filter(None, (self.spelling.text([n]) for n in sorted(self.stop_token_ids)))
         return replace(
             sampling,
-            stop=(*sampling.stop, *spelled),
+            stop=(*sampling.stop, *self.stop_markers),
             stop_token_ids=sampling.stop_token_ids | self.stop_token_ids,
         )
+
+    @cached_property
+    def stop_markers(self) -> tuple[str, ...]:
+        return tuple(filter(None, (self.spelling.text([n]) for n in sorted(self.stop_token_ids))))
 
     @cached_property
     def answers_start_with_space(self) -> bool:

@@ -1,18 +1,14 @@
 """A chat template, and what it takes to feed it."""
 
-import json
 from collections.abc import Iterator, Mapping, Sequence
-from datetime import datetime
 from itertools import count
-from typing import Any, NoReturn
+from typing import Any
 
 import jinja2
-from jinja2.ext import Extension
-from jinja2.parser import Parser
-from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from lorascope.core import ImageRef, Message, Role
 from lorascope.errors import TemplateError, quoted
+from lorascope.prompts.jinja import BoundedTemplate
 
 PROBE = "Zq7probe"
 PROBE_IMAGE = ImageRef("", "auto", "")
@@ -36,19 +32,23 @@ class ChatTemplate:
         self._variables = variables
         self._placeholder = placeholder
         try:
-            self._template = _environment().from_string(source)
-            self._content_template = _environment().from_string(content_source or ONE_PART_A_LINE)
-        except (jinja2.TemplateSyntaxError, SyntaxError, RecursionError) as error:
+            self._template = BoundedTemplate(source)
+            self._content_template = BoundedTemplate(content_source or ONE_PART_A_LINE)
+        except (jinja2.TemplateError, SyntaxError, RecursionError) as error:
             raise TemplateError(f"The chat template is not valid Jinja: {error}.") from error
         self._forms = (False, True) if content_source else (True, False)
         self._takes_parts: dict[Role, bool] = {}
+        self._opener = self._failure = ""
         parts: tuple[str | ImageRef, ...] = (PROBE_IMAGE, PROBE) if placeholder else (PROBE,)
         if not self._probe("user", [Message("user", parts)]):
             wanted = f"text and the placeholder {placeholder}" if placeholder else "text"
-            raise TemplateError(f"The chat template does not write a user's {wanted}: correct it.")
+            raise TemplateError(
+                f"The chat template does not write a user's {wanted}: correct it.{self._failure}"
+            )
         if not self._probe("assistant", ANSWERED):
             raise TemplateError("The chat template does not write past answers: correct it.")
         self._probe("system", [Message("system", (PROBE,)), QUESTION])
+        self._opener = self._missing_opener()
 
     def render(self, messages: Sequence[Message], add_generation_prompt: bool = True) -> str:
         if "system" not in self._takes_parts:
@@ -56,13 +56,21 @@ class ChatTemplate:
         numbers = count(1)
         try:
             turns = [{"role": m.role, "content": self._content(m, numbers)} for m in messages]
-            return self._template.render(
+            rendered = self._template.render(
                 messages=turns, add_generation_prompt=add_generation_prompt, **self._variables
             )
         except Exception as error:  # A template is a program, and can raise anything.
             raise TemplateError(
                 f"The chat template refused the messages: {quoted(str(error))}."
             ) from error
+        return rendered + self._opener if add_generation_prompt else rendered
+
+    def _missing_opener(self) -> str:
+        """A template written for training may never open an answer that is still to come."""
+        asked, answered = self.render([QUESTION]), self.render(ANSWERED)
+        if asked != self.render([QUESTION], False) or not answered.startswith(asked):
+            return ""
+        return answered.removeprefix(asked).partition(PROBE)[0].rstrip(" ")
 
     def _probe(self, role: Role, messages: list[Message]) -> bool:
         images = sum(part is PROBE_IMAGE for message in messages for part in message.parts)
@@ -70,7 +78,8 @@ class ChatTemplate:
             self._takes_parts[role] = takes_parts
             try:
                 rendered = self.render(messages)
-            except TemplateError:
+            except TemplateError as error:
+                self._failure = f" {error}"
                 continue
             has_text = rendered.count(PROBE) == 1 and f"'{PROBE}'" not in rendered
             if has_text and (not self._placeholder or rendered.count(self._placeholder) == images):
@@ -110,31 +119,3 @@ def _fold_system_messages(messages: Sequence[Message]) -> list[Message]:
         else:
             folded.append(message)
     return [*folded, Message("user", ("\n\n".join(waiting),))] if waiting else folded
-
-
-class _GenerationTag(Extension):
-    """Trainers mark answers with {% generation %}, which does not change the text."""
-
-    tags = {"generation"}  # noqa: RUF012
-
-    def parse(self, parser: Parser) -> list[jinja2.nodes.Node]:
-        next(parser.stream)
-        return parser.parse_statements(("name:endgeneration",), drop_needle=True)
-
-
-def _environment() -> jinja2.Environment:
-    """The dialect of Jinja that transformers defines for chat templates."""
-
-    def raise_exception(message: str) -> NoReturn:
-        raise jinja2.TemplateError(message)
-
-    def tojson(value: Any, ensure_ascii: bool = False, **options: Any) -> str:
-        return json.dumps(value, ensure_ascii=ensure_ascii, **options)
-
-    environment = ImmutableSandboxedEnvironment(
-        trim_blocks=True, lstrip_blocks=True, extensions=[_GenerationTag, "jinja2.ext.loopcontrols"]
-    )
-    environment.filters["tojson"] = tojson
-    environment.globals["raise_exception"] = raise_exception
-    environment.globals["strftime_now"] = lambda pattern: datetime.now().strftime(pattern)
-    return environment

@@ -137,7 +137,13 @@ def test_its_own_end_token_applies_to_it_alone(server, ask_folder, reference, sh
 
 
 @pytest.mark.parametrize(
-    "settings", [{"size": {"longest_edge": 192}}, {"do_image_splitting": False}], ids=str
+    "settings",
+    [
+        {"size": {"longest_edge": 192}},
+        {"size": {"longest_edge": 48}},
+        {"do_image_splitting": False},
+    ],
+    ids=str,
 )
 def test_its_own_image_size_applies_to_it_alone(
     settings, server, ask_folder, reference, peft_adapters, shelf
