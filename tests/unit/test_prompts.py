@@ -157,3 +157,8 @@ def test_an_adapters_image_size_is_read_as_transformers_reads_it(own, longest):
 def test_a_change_to_a_setting_that_the_models_file_leaves_unsaid():
     with pytest.raises(TemplateError, match="do_normalize=False"):
         changed_settings(QWEN | {"do_normalize": False}, QWEN, {"size": 10**6})
+
+
+def test_a_size_saved_by_transformers_5_outranks_the_models_max_pixels():
+    own = {"size": {"shortest_edge": 3136, "longest_edge": 5000}}
+    assert changed_settings(own, QWEN, {"size": 10**6}) == own

@@ -130,10 +130,7 @@ def _matches(pattern: str, module: str) -> bool:
         return f".{module}".endswith(f".{pattern}")
     try:
         counts = regex.findall(r"\{([0-9]+)", pattern)  # Compiling writes each repeat out.
-        if (
-            len(pattern) > MAX_PATTERN_SIZE
-            or math.prod(int(n) or 1 for n in counts) > MAX_PATTERN_SIZE
-        ):
+        if max(len(pattern), math.prod(int(n) or 1 for n in counts)) > MAX_PATTERN_SIZE:
             raise OverflowError(f"it has over {MAX_PATTERN_SIZE} characters or repeats")
         return bool(regex.match(rf"(.*\.)?({pattern})$", module, timeout=PATTERN_SECONDS))
     except (regex.error, TimeoutError, RecursionError, OverflowError) as error:
