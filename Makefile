@@ -8,7 +8,7 @@ INSTALLED := .venv/installed-$(DEVICE)
 LOCK := $(BIN)/uv pip compile --quiet --generate-hashes --no-header --no-annotate \
 	--python-version 3.11 --python-platform x86_64-manylinux_2_34
 
-.PHONY: serve install check lint unit test test-all bench lock
+.PHONY: serve install check lint unit test test-all bench bench-adapters bench-images lock
 
 serve: install  ## Serve MODEL; ARGS adds flags
 	$(BIN)/lorascope serve $(MODEL) $(ARGS)
@@ -33,8 +33,14 @@ test: install  ## The unit tests, and every feature on the real engine
 test-all: test  ## Also the tests that each need an engine of their own
 	$(BIN)/pytest tests/slow
 
-bench: install  ## Compare with stock `vllm serve`; needs an idle machine
+bench: bench-adapters bench-images  ## Compare with stock `vllm serve`; needs an idle machine
+
+bench-adapters: install
 	$(BIN)/python -m benchmarks.throughput $(ARGS)
+
+bench-images: install
+	$(BIN)/python -m benchmarks.images
+	$(BIN)/python -m benchmarks.image_load
 
 lock: $(BIN)/uv  ## Rewrite the lock files from pyproject.toml
 	echo uv | $(LOCK) - -o requirements/uv.txt

@@ -6,33 +6,51 @@ import subprocess
 import sys
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryFile
 
 import httpx
+import torch
 
-from lorascope.engine.cpu import usable_cores
+from lorascope.engine.cpu import has_native_bfloat16, usable_cores
 
 MODEL = "HuggingFaceTB/SmolVLM-256M-Instruct"
 BASE = "base"
 ONE_TILE = '{"size": {"longest_edge": 512}}'
 START_SECONDS = 900
+JSON = {"content-type": "application/json"}
 
 
-@contextmanager
-def lorascope(adapters: Sequence[Path]) -> Iterator[str]:
-    with _running([str(Path(sys.executable).with_name("lorascope"))], adapters, [], {}) as url:
-        yield url
+@dataclass(frozen=True)
+class Server:
+    url: str
+    pid: int
 
 
-@contextmanager
-def stock(adapters: Sequence[Path], rank: int, dtype: str) -> Iterator[str]:
+def fastest_dtype() -> str:
+    return "bfloat16" if torch.cuda.is_available() or has_native_bfloat16() else "float32"
+
+
+def lorascope(adapters: Sequence[Path] = ()) -> AbstractContextManager[Server]:
+    return lorascope_on(MODEL, _shared_flags(adapters))
+
+
+def lorascope_on(model: str, flags: list[str]) -> AbstractContextManager[Server]:
+    return _running([str(Path(sys.executable).with_name("lorascope"))], model, flags, {})
+
+
+def stock(
+    dtype: str, adapters: Sequence[Path] = (), rank: int = 8
+) -> AbstractContextManager[Server]:
     """`vllm serve` with every core, and no more slots or rank than the adapters need."""
-    flags = [
-        *("--enable-lora", "--enable-tower-connector-lora", "--dtype", dtype),
-        *("--max-loras", str(len(adapters)), "--max-lora-rank", str(rank)),
-    ]
+    flags = [*_shared_flags(adapters), "--dtype", dtype]
+    if adapters:
+        flags += ["--enable-lora", "--enable-tower-connector-lora"]
+        flags += ["--max-loras", str(len(adapters)), "--max-lora-rank", str(rank)]
+    else:
+        flags += ["--enforce-eager"]  # As it is with adapters.
     environment = {
         "VLLM_PLUGINS": "",
         "VLLM_CPU_KVCACHE_SPACE": "2",
@@ -40,21 +58,23 @@ def stock(adapters: Sequence[Path], rank: int, dtype: str) -> Iterator[str]:
         "VLLM_HOST_IP": "127.0.0.1",
         "VLLM_NO_USAGE_STATS": "1",
     }
-    program = [sys.executable, "-m", "benchmarks.stock_vllm"]
-    with _running(program, adapters, flags, environment) as url:
-        yield url
+    return _running([sys.executable, "-m", "benchmarks.stock_vllm"], MODEL, flags, environment)
+
+
+def _shared_flags(adapters: Sequence[Path]) -> list[str]:
+    modules = [f"{path.name}={path}" for path in adapters]
+    return ["--mm-processor-kwargs", ONE_TILE, *(["--lora-modules", *modules] if modules else [])]
 
 
 @contextmanager
 def _running(
-    program: list[str], adapters: Sequence[Path], flags: list[str], environment: Mapping[str, str]
-) -> Iterator[str]:
+    program: list[str], model: str, flags: list[str], environment: Mapping[str, str]
+) -> Iterator[Server]:
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     command = [
-        *(*program, "serve", MODEL, "--served-model-name", BASE, *flags),
-        *("--host", "127.0.0.1", "--port", str(port), "--mm-processor-kwargs", ONE_TILE),
-        *("--lora-modules", *(f"{path.name}={path}" for path in adapters)),
+        *(*program, "serve", model, "--served-model-name", BASE, *flags),
+        *("--host", "127.0.0.1", "--port", str(port)),
     ]
     url = f"http://127.0.0.1:{port}"
     with (
@@ -65,7 +85,7 @@ def _running(
             if not _becomes_healthy(url, process):
                 log.seek(0)
                 raise RuntimeError(f"{' '.join(command)} did not start:\n{log.read()}")
-            yield url
+            yield Server(url, process.pid)
         finally:
             process.terminate()
 

@@ -8,12 +8,9 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-import torch
-
 from benchmarks import servers
 from benchmarks.adapters import write_adapters
 from benchmarks.load import CONTENT, requests_per_second
-from lorascope.engine.cpu import has_native_bfloat16
 
 ADAPTERS = 4
 RUNS = 3
@@ -59,12 +56,11 @@ def report(ours: Speeds, peers: Mapping[str, Speeds]) -> None:
 
 
 def main() -> None:
-    is_emulated = not torch.cuda.is_available() and not has_native_bfloat16()
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
         "--stock-dtype",
         nargs="+",
-        default=["float32" if is_emulated else "bfloat16"],
+        default=[servers.fastest_dtype()],
         help="the number formats to run the peer in (default: the faster one on this machine)",
     )
     dtypes = parser.parse_args().stock_dtype
@@ -75,14 +71,14 @@ def main() -> None:
         }
         names = {BASE: [servers.BASE]} | {w: [path.name for path in paths[w]] for w in paths}
         print("Lorascope", file=sys.stderr)
-        with servers.lorascope([path for group in paths.values() for path in group]) as url:
-            ours = measure(url, names)
+        with servers.lorascope([path for group in paths.values() for path in group]) as server:
+            ours = measure(server.url, names)
         peers: dict[str, Speeds] = {dtype: {} for dtype in dtypes}
         for dtype, speeds in peers.items():
             for rank, workloads in ((8, [BASE, RANK_8]), (32, [RANK_32])):
                 print(f"Stock vLLM, {dtype}, rank {rank}", file=sys.stderr)
-                with servers.stock(paths[workloads[-1]], rank, dtype) as url:
-                    speeds.update(measure(url, {name: names[name] for name in workloads}))
+                with servers.stock(dtype, paths[workloads[-1]], rank) as server:
+                    speeds.update(measure(server.url, {name: names[name] for name in workloads}))
     report(ours, peers)
 
 

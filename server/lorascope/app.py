@@ -3,11 +3,9 @@
 import asyncio
 import ipaddress
 import logging
-import os
 import socket
 import time
 from collections.abc import Callable, Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -26,16 +24,13 @@ from lorascope.engine.interface import AdapterCapacity
 from lorascope.engine.plan import EnginePlan
 from lorascope.engine.vllm_engine import VllmEngine
 from lorascope.errors import AdapterCopyError, AdapterRefusedError, StartupError
-from lorascope.images.download import Downloader
-from lorascope.images.loader import ImageLoader
+from lorascope.images.loader import ImageLoader, image_loader
 from lorascope.pipeline import Pipeline
 from lorascope.prompts.style import PromptStyle
 from lorascope.protocol.models import BaseModelCard
 from lorascope.settings import EngineFlags, Settings
 
 log = logging.getLogger(__name__)
-
-MAX_IMAGE_THREADS = 8
 
 
 @dataclass(frozen=True)
@@ -62,8 +57,10 @@ def serve(
         prepared = _prepare(settings, plan, Path(scratch))
         config = plan.vllm_config(prepared.capacity)
         log.info("Starting the engine and loading the weights.")
-        with closing(VllmEngine(config, plan.images)) as engine:
-            uvloop.run(_run(settings, prepared, engine, listener, on_ready))
+        with closing(VllmEngine(config)) as engine:
+            processor = plan.image_processor(engine.max_image_tokens)
+            with image_loader(settings, processor) as images:
+                uvloop.run(_run(settings, prepared, engine, images, listener, on_ready))
 
 
 def _prepare(settings: Settings, plan: EnginePlan, scratch: Path) -> Prepared:
@@ -100,6 +97,7 @@ async def _run(
     settings: Settings,
     prepared: Prepared,
     engine: VllmEngine,
+    images: ImageLoader,
     listener: socket.socket,
     on_ready: Callable[[bool], None],
 ) -> None:
@@ -111,8 +109,6 @@ async def _run(
     watcher = Watcher(prepared.folders, registry)
     await watcher.install(prepared.found)
 
-    threads = ThreadPoolExecutor(min(len(os.sched_getaffinity(0)), MAX_IMAGE_THREADS), "images")
-    images = ImageLoader(engine, Downloader(settings.allow_private_media), threads)
     pipeline = Pipeline(
         engine,
         registry,
@@ -130,12 +126,11 @@ async def _run(
 
     following = asyncio.create_task(watcher.follow())
     listener.listen()
-    on_ready(engine.max_images > 0)
+    on_ready(images.budget.count > 0)
     try:
         await server.serve([listener])
     finally:
         following.cancel()
-        threads.shutdown(cancel_futures=True)
 
 
 @contextmanager

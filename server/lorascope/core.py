@@ -79,6 +79,19 @@ class ImageChunk:
 
     ids: tuple[int, ...]
     features: Any
+    embeddings: int = 0  # How many of the ids get one from the vision tower.
+    pixels: int = 0  # In all its tiles.
+    nbytes: int = 0
+    is_reduced: bool = False  # It had to be made smaller than its detail asks for.
+
+
+@dataclass(frozen=True)
+class ImageBudget:
+    """What the engine has set memory aside for."""
+
+    count: int  # In one request.
+    tokens: int  # Of one picture.
+    pixels: int | None = None  # Of one picture; None leaves its size to the model.
 
 
 @dataclass(frozen=True)
@@ -100,8 +113,12 @@ class Prompt:
         return sum(len(chunk.ids) for chunk in self.chunks)
 
     @property
+    def images(self) -> list[ImageChunk]:
+        return [chunk for chunk in self.chunks if isinstance(chunk, ImageChunk)]
+
+    @property
     def image_tokens(self) -> list[int]:
-        return [len(chunk.ids) for chunk in self.chunks if isinstance(chunk, ImageChunk)]
+        return [len(image.ids) for image in self.images]
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 import difflib
 from collections.abc import Iterable, Sequence
+from typing import ClassVar
 
 SHOWN_NAMES = 3
 SHOWN_CHARACTERS = 160
@@ -51,6 +52,12 @@ class BodyTooLargeError(RequestError):
     """The request body is over the limit."""
 
 
+class OverloadedError(RequestError):
+    """The server is full, and the same request may succeed later."""
+
+    headers: ClassVar = {"retry-after": "1"}
+
+
 class ContextLengthError(RequestError):
     """The prompt and the answer do not fit the model's context."""
 
@@ -69,6 +76,10 @@ class ImageEncodingError(ImageError):
 
 class ImageTooLargeError(ImageError):
     """The picture has too many bytes or pixels."""
+
+
+class ImageTokensError(ImageTooLargeError):
+    """The picture takes more tokens than the engine has room to encode at once."""
 
 
 class ImageDownloadError(ImageError):

@@ -3,18 +3,18 @@
 import asyncio
 import uuid
 from collections.abc import AsyncGenerator, AsyncIterator, Sequence
-from contextlib import AsyncExitStack, aclosing, asynccontextmanager
+from contextlib import AsyncExitStack, aclosing, asynccontextmanager, suppress
 from dataclasses import dataclass, replace
 
 from lorascope.adapters.registry import AdapterRegistry, Version
-from lorascope.core import Chat, ImageChunk, ImageRef, Output, Prompt, Sampling, Step, Usage
+from lorascope.core import Chat, Output, Prompt, Sampling, Step, Usage
 from lorascope.engine.interface import Engine, EngineAdapter
 from lorascope.errors import ContextLengthError, RequestError
 from lorascope.images.loader import ImageLoader
 from lorascope.prompts.answer import AnswerReader
+from lorascope.prompts.room import Room
 from lorascope.prompts.style import PromptStyle
 
-IMAGES_AT_ONCE = 4  # For each request.
 MAX_CHARACTERS_PER_TOKEN = 64  # Text that is longer on average is refused without tokenizing.
 PREVIEW_CONTEXTS = 4  # A preview also measures prompts that are this many times too long.
 
@@ -38,23 +38,6 @@ class Reply:
 
 
 @dataclass(frozen=True)
-class Room:
-    context: int
-    answer: int = 0
-    contexts: int = 1
-
-    def check(self, prompt_tokens: int) -> None:
-        if prompt_tokens + self.answer > self.context * self.contexts:
-            answer = f" and the answer needs {self.answer}" if self.answer else ""
-            raise ContextLengthError(
-                f"The model's context holds {self.context} tokens, but the prompt has at least "
-                f'{prompt_tokens}{answer}: shorten it, send images with "detail": "low", or '
-                "lower max_tokens.",
-                "messages",
-            )
-
-
-@dataclass(frozen=True)
 class Pipeline:
     engine: Engine
     adapters: AdapterRegistry
@@ -66,11 +49,9 @@ class Pipeline:
     @asynccontextmanager
     async def answer(self, chat: Chat) -> AsyncIterator[Reply]:
         """Entering raises every fault of the request. Leaving frees whatever it holds."""
-        answer_tokens = chat.sampling.max_tokens or max(chat.sampling.min_tokens, 1)
-        room = Room(self.engine.max_model_len, answer_tokens)
         request_id = uuid.uuid4().hex
         async with self.adapters.lease(chat.model) as version, AsyncExitStack() as stack:
-            prepared = await self._prepare(chat, version, room)
+            prepared = await self._prepare(chat, version, self._room_for(chat))
             choices = []
             for index in range(chat.sampling.n):
                 stack.push_async_callback(self.engine.abort, f"{request_id}-{index}")
@@ -81,6 +62,8 @@ class Pipeline:
 
     async def preview(self, chat: Chat) -> PreparedChat:
         async with self.adapters.lease(chat.model) as version:
+            with suppress(ContextLengthError):
+                return await self._prepare(chat, version, self._room_for(chat))
             return await self._prepare(chat, version, self._preview_room)
 
     async def tokenize(self, model: str | None, text: str, add_special_tokens: bool) -> list[int]:
@@ -88,6 +71,11 @@ class Pipeline:
         self._preview_room.check(len(text) // MAX_CHARACTERS_PER_TOKEN)
         async with self.adapters.lease(model):
             return await asyncio.to_thread(self.style.encoder.encode_raw, text, add_special_tokens)
+
+    def _room_for(self, chat: Chat) -> Room:
+        asked = chat.sampling.max_tokens
+        answer = asked or max(chat.sampling.min_tokens, 1)
+        return Room(self.engine.max_model_len, answer, is_answer_open=asked is None)
 
     @property
     def _preview_room(self) -> Room:
@@ -107,7 +95,7 @@ class Pipeline:
         )
 
     def _within_image_limit(self, chat: Chat) -> Chat:
-        images, limit = chat.images, self.engine.max_images
+        images, limit = chat.images, self.images.budget.count
         if len(images) <= limit:
             return chat
         if not limit:
@@ -123,24 +111,7 @@ class Pipeline:
 
     async def _build_prompt(self, chat: Chat, style: PromptStyle, room: Room) -> Prompt:
         draft = await asyncio.to_thread(style.draft, chat.messages, chat.add_generation_prompt)
-        length = draft.text_tokens
-        room.check(length)
-        turns = asyncio.Semaphore(IMAGES_AT_ONCE)
-
-        async def load(image: ImageRef) -> ImageChunk:
-            nonlocal length
-            async with turns:
-                chunk = await self.images.load(image, style)
-                length += len(chunk.ids)
-                room.check(length)  # At once, to bound the pixels in memory.
-                return chunk
-
-        loads = [asyncio.ensure_future(load(image)) for image in chat.images]
-        try:
-            return draft.fill(await asyncio.gather(*loads))
-        finally:
-            for unfinished in loads:
-                unfinished.cancel()
+        return draft.fill(await self.images.load(chat.images, style, room.after(draft.text_tokens)))
 
     async def _start_choice(
         self, choice_id: str, index: int, prepared: PreparedChat

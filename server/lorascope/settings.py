@@ -3,7 +3,7 @@
 import json
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     AfterValidator,
@@ -37,6 +37,14 @@ def _existing_folder(path: Path) -> Path:
     return path.expanduser().resolve()
 
 
+def _host_name(text: str) -> str:
+    name = text.strip().lower().rstrip(".")
+    if not name or not set(name).isdisjoint("/@, ") or name.count(":") == 1:
+        raise ValueError("give each host's name alone, with no scheme, port or path")
+    return name.strip("[]").encode("idna").decode()
+
+
+Domain = Annotated[str, AfterValidator(_host_name)]
 ModelName = Annotated[str, AfterValidator(check_model_name)]
 Folder = Annotated[Path, AfterValidator(_existing_folder)]
 OneOrMore = BeforeValidator(_as_list)
@@ -98,8 +106,26 @@ class Settings(_Strict):
     drop_oldest_images: bool = Field(
         False, description="leave out a chat's oldest images when it has more than the limit"
     )
+    default_detail: Literal["low", "high", "original"] = Field(
+        "high", description='what "detail": "auto" means: low, high or original'
+    )
     allow_private_media: bool = Field(
         False, description="fetch images from loopback and private addresses too"
+    )
+    allowed_media_domains: Annotated[tuple[Domain, ...], OneOrMore] = Field(
+        (), description="fetch images only from these hosts, private or not; * is any text"
+    )
+    allowed_local_media_path: Folder | None = Field(
+        None, description="read file: URLs that lead into this folder"
+    )
+    image_workers: int | None = Field(
+        None, ge=1, le=256, description="threads that prepare images (default: the cores, up to 8)"
+    )
+    image_cache_gib: float = Field(
+        1, ge=0, allow_inf_nan=False, description="memory for prepared images that may come again"
+    )
+    in_flight_gib: float = Field(
+        2, gt=0, allow_inf_nan=False, description="memory for all requests' bodies and image files"
     )
 
     @property

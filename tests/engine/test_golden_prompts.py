@@ -1,21 +1,20 @@
 """Each family's prompts, stop tokens and image tokens, on its published files. No weights load."""
 
-import asyncio
 import os
 from dataclasses import dataclass, field
-from types import SimpleNamespace
 from unittest import mock
 
 import pytest
 
-from lorascope.core import ImageRef, Sampling, Step
+from lorascope.core import Sampling, Step
 from lorascope.engine.environment import prepare_environment
 from lorascope.engine.plan import EnginePlan
-from lorascope.images.loader import ImageLoader
+from lorascope.images.prepare import Form, Preparer
+from lorascope.images.sources import ImageFile
 from lorascope.prompts.answer import AnswerReader
 from lorascope.prompts.style import PromptStyle
 from lorascope.settings import EngineFlags, Settings
-from tests.support.pictures import blotches, data_url, encoded
+from tests.support.pictures import blotches, encoded
 from tests.support.published import assemble, needs_published_files, plain_encoder
 from tests.support.styles import PICTURE, said
 
@@ -156,11 +155,11 @@ class Model:
         plan = EnginePlan(Settings(model=str(folder)), EngineFlags({"dtype": "bfloat16"}))
         files = plan.checkpoint.prompt_files
         self.style = PromptStyle.of_model(plan.family, files, plan.tokenizer, plan.placeholder)
-        self._loader = ImageLoader(SimpleNamespace(prepare_image=plan.images.prepare), None, None)
+        self._preparer = Preparer(plan.image_processor(0))
 
-    def image(self, size, detail):
-        picture = ImageRef(data_url(encoded(blotches(0, size), "BMP")), detail, "picture")
-        return asyncio.run(self._loader.load(picture, self.style))
+    def image(self, size, form):
+        file = ImageFile.of(encoded(blotches(0, size), "JPEG"))
+        return self._preparer.prepare(file, form(self.style))
 
 
 @pytest.fixture(scope="module", params=GOLDEN)
@@ -174,7 +173,7 @@ def model(request, tmp_path_factory):
 
 
 def test_prompts(model):
-    picture = model.golden.picture and model.image((300, 200), "low")
+    picture = model.golden.picture and model.image((300, 200), Form.low)
     for chat, text in model.golden.prompts.items():
         ids = model.style.draft(CHATS[chat]).fill([picture] * 2).ids
         assert ids == model.encode(text.replace("{P}", model.golden.picture or "")), chat
@@ -189,9 +188,9 @@ def test_image_token_counts(model):
         assert model.style.placeholder is None
         return
     token, *counts = model.golden.slots
-    chunks = [model.image((1200, 900), detail) for detail in ("auto", "low")]
+    chunks = [model.image((1200, 900), form) for form in (Form.own, Form.low)]
     assert [chunk.ids.count(model.encode(token)[-1]) for chunk in chunks] == counts
-    assert [chunk.features.span.get_num_embeds() for chunk in chunks] == counts
+    assert [chunk.embeddings for chunk in chunks] == counts
 
 
 def test_text_that_spells_control_tokens_stays_text(model):
@@ -214,3 +213,11 @@ def test_answers_are_decoded_exactly(model):
             break
         text += reader.read(Step([token])).text
     assert text == QUESTION
+
+
+@pytest.mark.parametrize("model", ["internvl2", "minicpm-v2.6", "phi3-vision"], indirect=True)
+def test_a_jpeg_decoded_at_half_scale_keeps_its_tiles(model):
+    for size, is_halved in {(4400, 3300): True, (4401, 3300): False}.items():
+        quick, full = (model.image(size, form) for form in (Form.own, Form.original))
+        assert (quick.ids, quick.pixels) == (full.ids, full.pixels)
+        assert (quick.features.key != full.features.key) == is_halved

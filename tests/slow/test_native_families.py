@@ -5,7 +5,7 @@ import pytest
 from tests.support import every_family
 from tests.support.every_family import FEW_SHOT, ONE_PICTURE, TEXT, at_once, render
 from tests.support.kinds import Kind, lora, write_adapter
-from tests.support.pictures import blotches, user
+from tests.support.pictures import blotches, data_url, encoded, image_part, user
 from tests.support.reference import TOLERANCE, Reference, load_model
 from tests.support.server import serving
 from tests.support.tiny_native import NATIVE, write_native
@@ -67,3 +67,8 @@ def test_the_end_of_a_turn_stops_the_answer(server, family):
 
 def test_pictures_of_odd_sizes(server):
     every_family.check_odd_sizes(server)
+
+
+def test_a_large_jpeg_keeps_the_processors_tiles(server, reference):
+    messages = [user(image_part(data_url(encoded(blotches(7, (2400, 1800)), "JPEG"))))]
+    assert [render(server, messages)["token_ids"]] == reference.inputs(messages).input_ids.tolist()

@@ -3,7 +3,6 @@
 import asyncio
 import socket
 import threading
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
 import uvicorn
@@ -11,12 +10,12 @@ import uvicorn
 from lorascope.adapters.folders import AdapterFolders
 from lorascope.adapters.registry import AdapterRegistry
 from lorascope.api.routes import Routes, create_api
-from lorascope.core import GIB, ImageChunk, Step
+from lorascope.core import GIB, ImageBudget, ImageChunk, Step
 from lorascope.engine.interface import AdapterCapacity
-from lorascope.images.download import Downloader
-from lorascope.images.loader import ImageLoader
+from lorascope.images.loader import image_loader
 from lorascope.pipeline import Pipeline
 from lorascope.protocol.models import BaseModelCard
+from lorascope.settings import Settings
 from tests.support.server import Client
 
 CAPACITY = AdapterCapacity(
@@ -29,16 +28,18 @@ class ScriptedEngine:
     """Answers with `script`: tokens, then perhaps an exception to raise or FOREVER to hang."""
 
     max_model_len = 500
-    max_images = 3
+    budget = ImageBudget(count=3, tokens=100)
     is_alive = True
 
     def __init__(self, script=(65,)):
         self.script = script
         self.submitted = []
+        self.prepared = []
         self.running = set()
         self.adapters = set()
 
-    def prepare_image(self, image, digest, options):
+    def prepare(self, image, digest, options):
+        self.prepared.append(options)
         return ImageChunk((0,) * 10, image)
 
     async def submit(self, request_id, prompt, sampling, adapter):
@@ -66,13 +67,14 @@ class ScriptedEngine:
 
 
 @contextmanager
-def scripted_server(
-    engine, style, compiler, roots=(), is_loopback_only=True, drops_oldest_images=False
-):
-    with ThreadPoolExecutor(2) as threads, socket.create_server(("127.0.0.1", 0)) as listener:
+def scripted_server(engine, style, compiler, roots=(), is_loopback_only=True, **flags):
+    settings = Settings(model="tiny", allow_private_media=True, **flags)
+    with (
+        image_loader(settings, engine) as images,
+        socket.create_server(("127.0.0.1", 0)) as listener,
+    ):
         registry = AdapterRegistry(engine, compiler, CAPACITY, ["base"])
-        images = ImageLoader(engine, Downloader(allow_private=True), threads)
-        pipeline = Pipeline(engine, registry, images, style, "base", drops_oldest_images)
+        pipeline = Pipeline(engine, registry, images, style, "base", settings.drop_oldest_images)
         card = BaseModelCard(("base",), "tiny", engine.max_model_len, 0)
         api = create_api(Routes(pipeline, card, AdapterFolders(roots), is_loopback_only))
         server = uvicorn.Server(uvicorn.Config(api, log_level="critical", lifespan="off"))

@@ -2,7 +2,7 @@
 
 import gzip
 import threading
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -16,6 +16,7 @@ class Site:
     url: str = ""
     requests: list = field(default_factory=list)
     closing: threading.Event = field(default_factory=threading.Event)
+    three_at_once: threading.Barrier = field(default_factory=lambda: threading.Barrier(3))
 
 
 class _Handler(BaseHTTPRequestHandler):
@@ -33,8 +34,17 @@ class _Handler(BaseHTTPRequestHandler):
                 self._answer(200, gzip.compress(encoded(PICTURE)), **{"content-encoding": "gzip"})
             case "/inflates":
                 self._answer(200, gzip.compress(bytes(10**5)), **{"content-encoding": "gzip"})
-            case "/page":
-                self._answer(200, b"<!doctype html><p>Sign in")
+            case "/to-localhost":
+                self._answer(302, location=site.url.replace("127.0.0.1", "localhost") + "/picture")
+            case "/busy":
+                self._answer(503)
+            case "/meets":
+                site.three_at_once.wait(10)
+                self._answer(200, encoded(PICTURE))
+            case "/drips":
+                self._pour(b"\xff", 0.02)
+            case "/endless":
+                self._pour(bytes(2**16), 0.001)
             case "/stalls":
                 site.closing.wait(60)
             case _:
@@ -46,6 +56,13 @@ class _Handler(BaseHTTPRequestHandler):
             self.send_header(name, value)
         self.end_headers()
         self.wfile.write(body)
+
+    def _pour(self, chunk, pause):
+        self.send_response(200)
+        self.end_headers()
+        with suppress(ConnectionError):
+            while not self.server.site.closing.wait(pause):
+                self.wfile.write(chunk)
 
     def log_message(self, *_):
         pass

@@ -1,5 +1,6 @@
 """What clients see, whatever the engine does."""
 
+import http.client
 import json
 
 import httpx
@@ -151,7 +152,7 @@ def test_too_many_images_counts_history(client, style, compiler):
         client.chat("base", messages)
 
     engine = ScriptedEngine()
-    with scripted_server(engine, style, compiler, drops_oldest_images=True) as dropping:
+    with scripted_server(engine, style, compiler, drop_oldest_images=True) as dropping:
         response = dropping.http.post(CHAT, json={"messages": messages})
     [(prompt, _, _)] = engine.submitted
     assert response.headers["x-lorascope-dropped-images"] == "2"
@@ -231,3 +232,39 @@ def test_events_are_ascii_so_that_no_client_splits_a_line(client, engine, style)
     assert all(line.isascii() for line in lines)
     deltas = [json.loads(line.removeprefix("data: "))["choices"][0]["delta"] for line in lines[:-2]]
     assert "".join(delta["content"] for delta in deltas) == "a\u2028b"
+
+
+def test_a_picture_is_prepared_once_for_every_turn_and_adapter(client, engine, root):
+    client.load("other", write_lora(root / "other"))
+    first = [user(blotches("once"), "What?")]
+    later = [*first, turn("assistant", "A field."), user(blotches("once"))]
+    for model, messages in (("base", first), ("other", first), ("other", later)):
+        client.chat(model, messages)
+    client.unload("other")
+    assert engine.prepared == [{}]
+
+
+def test_the_operators_default_detail(engine, style, compiler):
+    with scripted_server(engine, style, compiler, default_detail="low") as client:
+        for detail in ("auto", "high"):
+            client.chat("base", [user(blotches(0), detail=detail)])
+    assert engine.prepared == [{"size": {"longest_edge": 64}}, {}]
+
+
+def test_bytes_in_flight_are_refused_from_the_header(engine, style, compiler):
+    def status_after_header_alone(length):
+        connection = http.client.HTTPConnection(client.url.removeprefix("http://"), timeout=30)
+        connection.request("POST", CHAT, headers={"content-length": length})
+        response = connection.getresponse()
+        assert b"the limit" in response.read()
+        return response.status, response.headers["retry-after"]
+
+    engine.script = [65, FOREVER]
+    body = {"messages": HI, "stream": True, "user": "x" * 600_000}
+    with scripted_server(engine, style, compiler, in_flight_gib=2**-10) as client:
+        with client.http.stream("POST", CHAT, json=body):
+            assert status_after_header_alone(600_000) == (429, "1")
+            assert status_after_header_alone(2_000_000) == (413, None)
+            assert client.http.get("/health").status_code == 200
+        engine.script = [65]
+        eventually(lambda: client.http.post(CHAT, json=body).status_code == 200, 5)

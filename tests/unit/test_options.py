@@ -56,6 +56,8 @@ def test_a_kubernetes_service_named_like_our_prefix_is_harmless():
         (["m", "--lora-modules", "path/only"], "write NAME=PATH"),
         (["m", "--lora-modules", "a,b=x"], "no comma"),
         (["m", "--lora-modules", "a=x", "a=y"], "'a' is given twice"),
+        (["m", "--allowed-media-domains", "https://example.com"], "name alone"),
+        (["m", "--default-detail", "auto"], "'low', 'high' or 'original'"),
         (["m", "--lora-dir", "missing"], "no such folder"),
         (["m", "--config", "missing.yaml"], "Cannot read missing.yaml"),
     ],

@@ -22,6 +22,7 @@ STATUSES: dict[type[Exception], tuple[int, str | None]] = {
     errors.ForbiddenError: (403, "forbidden"),
     errors.ModelNotFoundError: (404, "model_not_found"),
     errors.BodyTooLargeError: (413, "request_too_large"),
+    errors.OverloadedError: (429, "rate_limit_exceeded"),
     errors.EngineError: (503, "engine_unavailable"),
 }
 UNEXPECTED = "The server failed on this request; its log has the cause."

@@ -13,7 +13,7 @@ from starlette.types import Send
 
 from lorascope.adapters.folders import AdapterFolders
 from lorascope.api.errors import error_response
-from lorascope.api.transport import WhileConnected, read_body, send_events, send_json
+from lorascope.api.transport import BodyLimits, WhileConnected, read_body, send_events, send_json
 from lorascope.errors import EngineError, ForbiddenError, LorascopeError, RequestError, quoted
 from lorascope.pipeline import Pipeline, PreparedChat
 from lorascope.protocol import chat_response
@@ -114,6 +114,7 @@ def create_api(routes: Routes) -> FastAPI:
     api.post("/v1/unload_lora_adapter")(routes.unload_adapter)
     api.get("/health")(routes.health)
     api.get("/metrics")(routes.metrics)
+    api.add_middleware(BodyLimits, routes.pipeline.images.in_flight)
     for kind in (LorascopeError, HTTPException, Exception):
         api.add_exception_handler(kind, error_response)
     return api
@@ -121,7 +122,9 @@ def create_api(routes: Routes) -> FastAPI:
 
 def _headers(body: ChatRequest, prepared: PreparedChat) -> dict[str, str]:
     names = islice(dict.fromkeys(body.ignored_fields()), MAX_REPORTED_FIELDS)
+    reduced = sum(image.is_reduced for image in prepared.prompt.images)
     headers = {
+        "x-lorascope-reduced-images": str(reduced or ""),
         "x-lorascope-ignored-fields": ", ".join(quote(name[:64], safe="") for name in names),
         "x-lorascope-dropped-images": str(prepared.dropped_images or ""),
     }

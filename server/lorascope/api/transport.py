@@ -8,11 +8,12 @@ from typing import Any
 
 from fastapi import Request, Response
 from starlette.requests import ClientDisconnect
-from starlette.types import Receive, Scope, Send
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from lorascope.api.errors import describe
 from lorascope.core import MIB, format_bytes
 from lorascope.errors import BodyTooLargeError, LorascopeError, RequestError
+from lorascope.in_flight import BytesInFlight
 
 log = logging.getLogger(__name__)
 
@@ -25,15 +26,39 @@ STREAM_HEADERS = {
 
 
 async def read_body(request: Request) -> bytes:
-    _check_size(int(request.headers.get("content-length", 0)))
     body = bytearray()
     try:
         async for chunk in request.stream():
             body += chunk
-            _check_size(len(body))
     except ClientDisconnect as error:
         raise RequestError("The connection closed before the body was complete.") from error
     return bytes(body)
+
+
+class BodyLimits:
+    """Counts each body as it arrives, and until its request ends: its text is held that long."""
+
+    def __init__(self, app: ASGIApp, in_flight: BytesInFlight) -> None:
+        self._app = app
+        self._in_flight = in_flight
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        announced, size = int(dict(scope["headers"]).get(b"content-length", 0)), 0
+
+        async def counted() -> Message:
+            nonlocal size
+            if not size:
+                _check_size(announced)
+                self._in_flight.check(announced)
+            message = await receive()
+            if more := len(message.get("body", b"")):
+                size += more
+                _check_size(size)
+                claim(more)
+            return message
+
+        with self._in_flight.claims() as claim:
+            await self._app(scope, counted, send)
 
 
 def _check_size(size: int) -> None:

@@ -16,8 +16,6 @@ log = logging.getLogger(__name__)
 
 # vLLM's front end reads these, and ours replaces it.
 NOT_HONOURED = (
-    "allowed_local_media_path",
-    "allowed_media_domains",
     "default_mm_loras",
     "enable_mm_embeds",
     "lora_dtype",

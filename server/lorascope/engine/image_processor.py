@@ -7,24 +7,32 @@ from dataclasses import replace
 from typing import Any
 
 from PIL.Image import Image
+from torch import Tensor
 from vllm.multimodal import MULTIMODAL_REGISTRY
+from vllm.utils.jsontree import json_iter_leaves
 
-from lorascope.core import ImageChunk
+from lorascope.core import ImageBudget, ImageChunk
 from lorascope.engine.translation import ImageFeatures
 
 
 class ImageProcessor:
     def __init__(
-        self, model_config: Any, tokenizer: Any, placeholder: str | None, margin: str
+        self,
+        model_config: Any,
+        tokenizer: Any,
+        placeholder: str | None,
+        margin: str,
+        max_tokens: int,
     ) -> None:
         self._model_config = model_config
         self._tokenizer = tokenizer
         self._per_thread = threading.local()
         self._placeholder = tokenizer.encode(placeholder or "", add_special_tokens=False)
         self._margin_tokens = len(tokenizer.encode(margin, add_special_tokens=False))
-        self.max_images = 0
+        self.budget = ImageBudget(0, max_tokens)
         if placeholder and model_config.supports_multimodal_inputs:
-            self.max_images = self._processor().info.allowed_mm_limits.get("image", 0)
+            count = self._processor().info.allowed_mm_limits.get("image", 0)
+            self.budget = ImageBudget(count, max_tokens, _profiled_pixels(model_config))
 
     def prepare(self, image: Image, digest: str, options: Mapping[str, Any]) -> ImageChunk:
         processor = self._processor()
@@ -36,7 +44,15 @@ class ImageProcessor:
             ids = ids[cut:-cut]
             span = replace(span, length=len(ids), is_embed=span.is_embed[cut:-cut])
         item, key = result["mm_kwargs"]["image"][0], result["mm_hashes"]["image"][0]
-        return ImageChunk(tuple(ids), ImageFeatures(item, span, key))
+        data = item.get_data()
+        pixels = [data[name] for name in data if name.startswith("pixel_values")]
+        return ImageChunk(
+            tuple(ids),
+            ImageFeatures(item, span, key),
+            embeddings=span.get_num_embeds(),
+            pixels=sum(tensor.numel() for tensor in _tensors(pixels)) // 3,
+            nbytes=sum(tensor.nbytes for tensor in _tensors(data)),
+        )
 
     def _processor(self) -> Any:
         """Tokenizers, which processors hold, are not safe to share between threads."""
@@ -45,3 +61,14 @@ class ImageProcessor:
                 self._model_config, tokenizer=copy.deepcopy(self._tokenizer)
             )
         return self._per_thread.processor
+
+
+def _tensors(nested: Any) -> list[Tensor]:
+    return [leaf for leaf in json_iter_leaves(nested) if isinstance(leaf, Tensor)]
+
+
+def _profiled_pixels(model_config: Any) -> int | None:
+    """A width or a height in --limit-mm-per-prompt is the size that vLLM measures memory with."""
+    limits = model_config.multimodal_config.limit_per_prompt.get("image")
+    sides = [side for name in ("width", "height") if (side := getattr(limits, name, None))]
+    return sides[0] * sides[-1] if sides else None

@@ -7,7 +7,7 @@ from typing import Any, Protocol
 
 from PIL.Image import Image
 
-from lorascope.core import ImageChunk, Prompt, Sampling, Step
+from lorascope.core import ImageBudget, ImageChunk, Prompt, Sampling, Step
 
 
 @dataclass(frozen=True)
@@ -29,15 +29,18 @@ class EngineAdapter:
     changes_vision: bool
 
 
+class ImagePreparation(Protocol):
+    budget: ImageBudget
+
+    def prepare(self, image: Image, digest: str, options: Mapping[str, Any]) -> ImageChunk:
+        """Run the model's image processor. It blocks, and may run on several threads at once."""
+
+
 class Engine(Protocol):
     max_model_len: int
-    max_images: int
 
     @property
     def is_alive(self) -> bool: ...
-
-    def prepare_image(self, image: Image, digest: str, options: Mapping[str, Any]) -> ImageChunk:
-        """Run the model's image processor. It blocks, and may run on several threads at once."""
 
     async def submit(
         self, request_id: str, prompt: Prompt, sampling: Sampling, adapter: EngineAdapter | None

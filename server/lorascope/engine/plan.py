@@ -68,10 +68,11 @@ class EnginePlan:
         with _as_startup_error():
             return cached_tokenizer_from_config(self._model_config)
 
-    @cached_property
-    def images(self) -> ImageProcessor:
+    def image_processor(self, max_tokens: int) -> ImageProcessor:
         margin = self.family.image_margin
-        return ImageProcessor(self._model_config, self.tokenizer, self.placeholder, margin)
+        return ImageProcessor(
+            self._model_config, self.tokenizer, self.placeholder, margin, max_tokens
+        )
 
     @cached_property
     def placeholder(self) -> str | None:

@@ -1,27 +1,24 @@
 """The engine: vLLM's `AsyncLLM`, with our plugin in its workers."""
 
 import asyncio
-from collections.abc import AsyncIterator, Iterator, Mapping
+from collections.abc import AsyncIterator, Iterator
 from contextlib import contextmanager
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 import torch
-from PIL.Image import Image
 from vllm.exceptions import GracefulHTTPError, VLLMClientError
 from vllm.usage.usage_lib import UsageContext
 from vllm.v1.engine.async_llm import AsyncLLM
 from vllm.v1.engine.exceptions import EngineDeadError
 
-from lorascope.core import ImageChunk, Prompt, Sampling, Step
+from lorascope.core import Prompt, Sampling, Step
 from lorascope.engine import translation
-from lorascope.engine.image_processor import ImageProcessor
 from lorascope.engine.interface import EngineAdapter
 from lorascope.errors import (
     AdapterRefusedError,
     EngineError,
-    ImageTooLargeError,
     RequestError,
     StartupError,
     first_few,
@@ -29,7 +26,7 @@ from lorascope.errors import (
 
 
 class VllmEngine:
-    def __init__(self, config: Any, images: ImageProcessor) -> None:
+    def __init__(self, config: Any) -> None:
         """Start the workers and load the weights. This blocks for a minute or more."""
         self._sampling_defaults = config.model_config.get_diff_sampling_param()
         try:
@@ -39,8 +36,7 @@ class VllmEngine:
         except RuntimeError as error:
             raise StartupError("The engine failed to start: vLLM's log above says why.") from error
         self.max_model_len = int(config.model_config.max_model_len)
-        self.max_images = images.max_images
-        self._images = images
+        self.max_image_tokens = int(self._llm.input_processor.mm_encoder_cache_size)
         torch.set_num_threads(1)  # From here on this process works on one picture per thread.
 
     async def handshake(self) -> None:
@@ -59,13 +55,9 @@ class VllmEngine:
     def is_alive(self) -> bool:
         return not self._llm.errored
 
-    def prepare_image(self, image: Image, digest: str, options: Mapping[str, Any]) -> ImageChunk:
-        return self._images.prepare(image, digest, options)
-
     async def submit(
         self, request_id: str, prompt: Prompt, sampling: Sampling, adapter: EngineAdapter | None
     ) -> AsyncIterator[Step]:
-        self._check_images_fit(prompt)
         room = self.max_model_len - prompt.length
         with _translated_errors():
             queue = await self._llm.add_request(
@@ -91,18 +83,6 @@ class VllmEngine:
 
     async def unload_adapter(self, adapter: EngineAdapter) -> None:
         await self._call_workers("lorascope_unregister", adapter.id)
-
-    def _check_images_fit(self, prompt: Prompt) -> None:
-        """The encoder's cache is sized for the model's own image size, and an adapter's may be
-        larger. vLLM checks this too, but names a flag that does not help."""
-        images = (chunk for chunk in prompt.chunks if isinstance(chunk, ImageChunk))
-        largest = max((image.features.span.get_num_embeds() for image in images), default=0)
-        if largest > (limit := self._llm.input_processor.mm_encoder_cache_size):
-            raise ImageTooLargeError(
-                f"An image takes {largest} tokens, and the limit is {limit}: send it with "
-                f'"detail": "low", or start the server with --max-num-batched-tokens {largest}.',
-                "messages",
-            )
 
     async def _call_workers(self, method: str, *arguments: Any) -> list[Any]:
         try:

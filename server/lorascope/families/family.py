@@ -24,11 +24,17 @@ class LowDetail(_Section):
     max_edge: int | None = Field(None, gt=0)  # Shrink the picture to this many pixels first.
     options: dict[str, Any] = {}  # For the image processor; "$key" is its own setting `key`.
 
-    def processor_options(self, image_settings: Mapping[str, Any]) -> dict[str, Any]:
-        return {
-            key: image_settings[value[1:]] if str(value).startswith("$") else value
-            for key, value in self.options.items()
-        }
+    def processor_options(self, image_settings: Mapping[str, Any], times: int) -> dict[str, Any]:
+        """With every whole number in them multiplied by `times`."""
+
+        def resolved(value: Any) -> Any:
+            if isinstance(value, dict):
+                return {key: resolved(inner) for key, inner in value.items()}
+            if isinstance(value, str) and value.startswith("$"):
+                return resolved(image_settings[value[1:]])
+            return value * times if type(value) is int else value
+
+        return {key: resolved(value) for key, value in self.options.items()}
 
 
 class Family(_Section):

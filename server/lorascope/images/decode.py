@@ -1,38 +1,82 @@
 """Turning an image file into the upright RGB picture that a browser would show."""
 
 import io
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 
-from PIL import Image, ImageOps, UnidentifiedImageError
+import pi_heif
+from PIL import ExifTags, Image, UnidentifiedImageError
 
 from lorascope.errors import ImageError, ImageTooLargeError
 from lorascope.images import limits
+from lorascope.images.colour import as_rgb
+from lorascope.images.formats import format_of
 
-FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "AVIF")
+Size = tuple[int, int]
+
+TURNS = {  # By EXIF orientation.
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+
+pi_heif.register_heif_opener(thumbnails=False, depth_images=False, aux_images=False)
+Image.MAX_IMAGE_PIXELS = limits.MAX_PIXELS
+warnings.filterwarnings("ignore", module=r"PIL\.")  # Clients' odd files are no news for the log.
 
 
-def decode(content: bytes) -> Image.Image:
+class Picture:
+    """A file's first frame or page, of which only the header has been read."""
+
+    def __init__(self, content: bytes) -> None:
+        self._format = format_of(content)
+        with self._translated_errors():
+            self._image = Image.open(io.BytesIO(content), formats=[self._format])
+        self.size = self._image.size  # As stored, which may be on its side.
+        limits.check_pixels(self.size, limits.MAX_PIXELS)
+
+    @property
+    def scales(self) -> tuple[int, ...]:
+        """What it can be divided by, almost for free, while it is decoded."""
+        return (8, 4, 2, 1) if self._format == "JPEG" else (1,)
+
+    def decode(self, scale: int = 1, size: Size | None = None) -> Image.Image:
+        """Decode it, once. Like `self.size`, a new `size` is as stored."""
+        image, (width, height) = self._image, self.size
+        # A progressive JPEG is held at full size, whatever the scale.
+        if scale == 1 or image.info.get("progressive"):
+            limits.check_pixels(self.size, limits.MAX_DECODED_PIXELS)
+        with self._translated_errors():
+            if scale > 1:
+                image.draft(None, (width // scale, height // scale))
+            image.load()
+            picture = as_rgb(image)
+        if size is not None:
+            picture = picture.resize(size, Image.Resampling.BICUBIC)
+        turn = _turn(image)
+        picture = picture if turn is None else picture.transpose(turn)
+        picture.info = {}
+        return picture
+
+    @contextmanager
+    def _translated_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except Image.DecompressionBombError as error:
+            raise ImageTooLargeError(f"{error} Shrink it to {limits.MAX_PIXELS:,}.") from error
+        except Exception as error:  # Pillow's decoders raise every type of error.
+            is_foreign = isinstance(error, UnidentifiedImageError)
+            fault = "damaged, or of a rare kind" if is_foreign else "truncated or damaged"
+            raise ImageError(f"The {self._format} file is {fault}: save it again.") from error
+
+
+def _turn(image: Image.Image) -> Image.Transpose | None:
     try:
-        image = Image.open(io.BytesIO(content), formats=FORMATS)
-        limits.check_pixels(*image.size)
-        image.load()
-        ImageOps.exif_transpose(image, in_place=True)
-        return _as_rgb(image)
-    except ImageError:
-        raise
-    except Image.DecompressionBombError as error:
-        raise ImageTooLargeError(
-            f"The image has far more than the limit of {limits.MAX_PIXELS:,} pixels: shrink it."
-        ) from error
-    except UnidentifiedImageError as error:
-        raise ImageError(f"The data is not an image: send one of {', '.join(FORMATS)}.") from error
-    except Exception as error:  # Pillow's decoders raise every type of error.
-        raise ImageError("The image file is truncated or damaged: send it again.") from error
-
-
-def _as_rgb(image: Image.Image) -> Image.Image:
-    if image.mode.startswith("I;16"):  # Converting would clip it to white.
-        image = image.convert("I").point(lambda value: value / 257).convert("L")
-    if image.has_transparency_data:
-        white = Image.new("RGBA", image.size, "white")
-        image = Image.alpha_composite(white, image.convert("RGBA"))
-    return image if image.mode == "RGB" else image.convert("RGB")
+        return TURNS.get(image.getexif().get(ExifTags.Base.Orientation, 1))
+    except Exception:  # Damaged EXIF data is no reason to refuse the pixels.
+        return None

@@ -4,9 +4,11 @@ from lorascope.core import MIB, format_bytes
 from lorascope.errors import ImageTooLargeError
 
 MAX_BYTES = 50 * MIB
-MAX_PIXELS = 80_000_000
+MAX_PIXELS = 250_000_000
+MAX_DECODED_PIXELS = 80_000_000  # A larger JPEG can pass, if it is decoded at a reduced scale.
+MAX_EDGE = 65_535
 MAX_REDIRECTS = 5
-DOWNLOAD_SECONDS = 20.0
+DOWNLOAD_SECONDS = 30.0  # For all of a request's images.
 
 
 def check_bytes(count: int) -> None:
@@ -17,8 +19,10 @@ def check_bytes(count: int) -> None:
         )
 
 
-def check_pixels(width: int, height: int) -> None:
-    if width * height > MAX_PIXELS:
+def check_pixels(size: tuple[int, int], limit: int) -> None:
+    width, height = size
+    if width * height > limit or max(size) > MAX_EDGE:
         raise ImageTooLargeError(
-            f"The image has {width}x{height} pixels, and the limit is {MAX_PIXELS:,}: shrink it."
+            f"The image has {width}x{height} pixels, and the limit is {limit:,} in all and "
+            f"{MAX_EDGE:,} on a side: shrink it."
         )

@@ -1,62 +1,109 @@
-"""Reading, decoding and preprocessing pictures, off the event loop."""
+"""Loading a request's pictures, each at its detail, so that together they fit."""
 
-import asyncio
-import hashlib
-from concurrent.futures import Executor
+import os
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import partial
 
-from PIL.Image import Image
-
-from lorascope.core import Detail, ImageChunk, ImageRef
-from lorascope.engine.interface import Engine
-from lorascope.errors import ImageError, ImageUrlError, quoted
-from lorascope.images.data_url import read_data_url
-from lorascope.images.decode import decode
+from lorascope.core import GIB, Detail, ImageBudget, ImageChunk, ImageRef
+from lorascope.engine.interface import ImagePreparation
+from lorascope.errors import ContextLengthError, ImageTokensError
+from lorascope.images.addresses import AddressPolicy
+from lorascope.images.cache import ImageCache
 from lorascope.images.download import Downloader
+from lorascope.images.prepare import Form, Preparer
+from lorascope.images.sources import ImageFile, Sources
+from lorascope.images.tasks import for_each
+from lorascope.in_flight import BytesInFlight
+from lorascope.prompts.room import Room
 from lorascope.prompts.style import PromptStyle
+from lorascope.settings import Settings
+
+MAX_DEFAULT_WORKERS = 8
+PREPARED_AT_ONCE = 4  # For each request, so that one with many pictures leaves turns for others.
+REDUCTIONS = (2, 3, 4, 6, 9)  # Multiples of the family's smallest form.
+FORMS = {"low": Form.low, "high": Form.own, "original": Form.original}
+NoRoom = (ContextLengthError, ImageTokensError)
 
 
+@dataclass(frozen=True)
 class ImageLoader:
-    def __init__(self, engine: Engine, downloader: Downloader, threads: Executor) -> None:
-        self._engine = engine
-        self._downloader = downloader
-        self._threads = threads
+    sources: Sources
+    preparer: Preparer
+    cache: ImageCache
+    budget: ImageBudget
+    in_flight: BytesInFlight
+    default_detail: Detail = "high"
 
-    async def load(self, image: ImageRef, style: PromptStyle) -> ImageChunk:
-        run = asyncio.get_running_loop().run_in_executor
-        url = image.url.strip()
-        try:
-            match url[:6].partition(":")[0].lower():
-                case "data":
-                    content = await run(self._threads, read_data_url, url)
-                case "http" | "https":
-                    content = await self._downloader.download(url)
-                case _:
-                    raise ImageUrlError("An image URL must start with data:, http: or https:.")
-            return await run(self._threads, self._prepare, content, image.detail, style)
-        except ImageError as error:
-            raise type(error)(f"{image.param}: {error}", image.param) from error
+    async def load(
+        self, images: Sequence[ImageRef], style: PromptStyle, room: Room
+    ) -> list[ImageChunk]:
+        with self.in_flight.claims() as claim:
+            files = await self.sources.read(images, claim)
+            attempt = partial(self._attempt, images, files, style)
+            try:
+                return await attempt(FORMS[self.default_detail](style), room)
+            except NoRoom:
+                if self.default_detail == "low" or all(i.detail != "auto" for i in images):
+                    raise
+            best = await attempt(Form.low(style), room)
+            for times in REDUCTIONS:
+                try:
+                    best = await attempt(Form.low(style, times), room.comfortable)
+                except NoRoom:
+                    break
+        return [
+            replace(chunk, is_reduced=True) if image.detail == "auto" else chunk
+            for image, chunk in zip(images, best, strict=True)
+        ]
 
-    def _prepare(self, content: bytes, detail: Detail, style: PromptStyle) -> ImageChunk:
-        picture = decode(content)
-        options = dict(style.image_options)
-        if detail == "low":
-            low = style.family.low_detail
-            options |= low.processor_options(style.files.image_settings)
-            if low.max_edge:
-                picture.thumbnail((low.max_edge, low.max_edge))
-        picture = _no_longer_than(picture, style.family.max_aspect_ratio)
-        digest = f"{hashlib.sha256(content).hexdigest()}-{picture.width}x{picture.height}"
-        try:
-            return self._engine.prepare_image(picture, digest, options)
-        except Exception as error:  # Each model's processor fails in its own way.
-            raise ImageError(
-                f"The model's processor cannot take this {picture.width}x{picture.height} image "
-                f"({quoted(str(error))}): crop or pad it."
-            ) from error
+    async def _attempt(
+        self,
+        images: Sequence[ImageRef],
+        files: Sequence[ImageFile],
+        style: PromptStyle,
+        auto: Form,
+        room: Room,
+    ) -> list[ImageChunk]:
+        tokens = 0
+
+        async def prepare(index: int) -> ImageChunk:
+            nonlocal tokens
+            file, detail = files[index], images[index].detail
+            form = auto if detail == "auto" else FORMS[detail](style)
+            work = partial(self.preparer.prepare, file, form)
+            chunk = await self.cache.get((file.digest, form), work)
+            self._check_budget(chunk)
+            tokens += len(chunk.ids)
+            room.check(tokens)  # At once, to bound the pixels in memory.
+            return chunk
+
+        return await for_each(images, prepare, PREPARED_AT_ONCE)
+
+    def _check_budget(self, chunk: ImageChunk) -> None:
+        if chunk.embeddings > self.budget.tokens:
+            raise ImageTokensError(
+                f"The image takes {chunk.embeddings} tokens, and the limit is "
+                f'{self.budget.tokens}: send it with "detail": "auto", or start the server with '
+                f"--max-num-batched-tokens {chunk.embeddings}."
+            )
 
 
-def _no_longer_than(picture: Image, aspect_ratio: int) -> Image:
-    """Squeeze a thin strip: processors refuse one, or blow it up to gigabytes."""
-    longest = min(picture.size) * aspect_ratio
-    size = min(picture.width, longest), min(picture.height, longest)
-    return picture if size == picture.size else picture.resize(size)
+@contextmanager
+def image_loader(settings: Settings, model: ImagePreparation) -> Iterator[ImageLoader]:
+    count = settings.image_workers or min(len(os.sched_getaffinity(0)), MAX_DEFAULT_WORKERS)
+    policy = AddressPolicy(settings.allow_private_media, settings.allowed_media_domains)
+    with (
+        ThreadPoolExecutor(count, "read-images") as readers,
+        ThreadPoolExecutor(count, "prepare-images") as workers,
+    ):
+        yield ImageLoader(
+            Sources(Downloader(policy), settings.allowed_local_media_path, readers),
+            Preparer(model),
+            ImageCache(int(settings.image_cache_gib * GIB), workers),
+            model.budget,
+            BytesInFlight(int(settings.in_flight_gib * GIB)),
+            settings.default_detail,
+        )

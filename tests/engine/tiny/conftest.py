@@ -12,10 +12,16 @@ def lora_dir(peft_adapters, tmp_path_factory):
 
 
 @pytest.fixture(scope="package")
-def server(tiny_model, lora_dir):
+def media(tmp_path_factory):
+    return tmp_path_factory.mktemp("media")
+
+
+@pytest.fixture(scope="package")
+def server(tiny_model, lora_dir, media):
     with serving(
         *(tiny_model, "--served-model-name", "base", "alias", "--lora-dir", lora_dir),
         *("--dtype", "float32", "--allow-private-media", "--max-loras", 5),
+        *("--allowed-local-media-path", media),
         # Small steps cut prompts, and pictures, in two.
         *("--max-num-batched-tokens", 320, "--max-num-seqs", 32),
     ) as server:

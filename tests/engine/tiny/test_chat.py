@@ -117,7 +117,7 @@ def test_text_that_spells_control_tokens_stays_text(server):
     ("fields", "code"),
     [
         ({"messages": [user("x" * 5000)]}, "context_length_exceeded"),
-        ({"messages": [user("x" * 4040, blotches(7))]}, "context_length_exceeded"),
+        ({"messages": [user("x" * 4040, blotches(7), detail="high")]}, "context_length_exceeded"),
         ({"messages": [user(image_part(data_url(b"\x89PNG\r\n\x1a\n")))]}, "invalid_image"),
         ({"logit_bias": {"99999": 1}}, None),
         ({"stop_token_ids": [99999], "min_tokens": 2}, None),

@@ -162,5 +162,5 @@ def test_its_own_image_size_beyond_the_engines_room_is_a_400(server, shelf):
     (folder / "preprocessor_config.json").write_text(json.dumps({"size": {"longest_edge": 384}}))
     assert server.load("large", folder).status_code == 200
     with pytest.raises(openai.BadRequestError, match="max-num-batched-tokens"):
-        server.chat("large", MESSAGES)
-    assert server.chat("large", [user(blotches(5), "What is this?", detail="low")]).choices
+        server.chat("large", [user(blotches(5), detail="high")])
+    assert server.chat("large", MESSAGES).usage.prompt_tokens_details.image_tokens < 320

@@ -49,7 +49,10 @@ class _DummyInputs(BaseDummyInputsBuilder):  # type: ignore[misc]
     ) -> dict[str, Any]:
         width, height = self.info.tiler({}).costliest_size()
         count = mm_counts.get("image", 0)
-        return {"image": self._get_dummy_images(width=width, height=height, num_images=count)}
+        images = self._get_dummy_images(
+            width=width, height=height, num_images=count, overrides=mm_options.get("image")
+        )
+        return {"image": images}
 
 
 class _Processor(BaseMultiModalProcessor):  # type: ignore[misc]

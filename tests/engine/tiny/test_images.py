@@ -1,0 +1,104 @@
+"""Pictures as people send them, on the real engine."""
+
+import base64
+import io
+from concurrent.futures import ThreadPoolExecutor
+
+import httpx
+import openai
+import pillow_heif
+import pytest
+from PIL import Image
+
+from tests.support.pictures import blotches, data_url, encoded, image_part, user
+from tests.support.reference import logprobs_of
+from tests.support.server import eventually
+
+CHAT = "/v1/chat/completions"
+PICTURE = blotches(11)
+REDUCED = "x-lorascope-reduced-images"
+
+
+def as_heic(picture):
+    file = io.BytesIO()
+    pillow_heif.from_pillow(picture).save(file, quality=-1, chroma=444, matrix_coefficients=0)
+    return file.getvalue()
+
+
+def on_its_side(picture):
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    return encoded(picture.transpose(Image.Transpose.ROTATE_90), exif=exif)
+
+
+def jpeg_part(size, detail):
+    return image_part(data_url(encoded(blotches(12, size), "JPEG", quality=95)), detail)
+
+
+@pytest.mark.parametrize(
+    "image_url",
+    [
+        {"url": data_url(as_heic(PICTURE))},
+        {"url": data_url(on_its_side(PICTURE))},
+        base64.encodebytes(encoded(PICTURE, "TIFF")).decode(),
+    ],
+    ids=["HEIC declared as PNG", "on its side", "a plain string of wrapped base64"],
+)
+def test_the_same_picture_in_another_form(image_url, server, reference):
+    reply = reference.ask(server, "base", [user({"type": "image_url", "image_url": image_url})])
+    reference.check(reply, [user(PICTURE)], None)
+
+
+def test_a_local_file(server, reference, media):
+    PICTURE.save(media / "picture.png")
+    reply = reference.ask(server, "base", [user(image_part((media / "picture.png").as_uri()))])
+    reference.check(reply, [user(PICTURE)], None)
+    with pytest.raises(openai.BadRequestError, match="inside --allowed-local-media-path"):
+        server.chat("base", [user(image_part(f"file://{media}/../picture.png"))])
+
+
+def test_only_original_takes_no_shortcut(server, reference):
+    original, high = ([user(jpeg_part((2400, 1600), detail))] for detail in ("original", "high"))
+    exact, quick = (reference.ask(server, "base", messages) for messages in (original, high))
+    reference.check(exact, original, None, tolerance=1e-4)
+    reference.check(quick, original, None, tolerance=0.05)
+    assert logprobs_of(quick) != pytest.approx(logprobs_of(exact), abs=1e-4)
+
+
+def test_a_scan_is_reduced_only_if_that_is_the_only_way_to_fit(server):
+    def ask(detail, words):
+        messages = [user("x" * words, jpeg_part((6000, 4000), detail))]
+        return server.http.post(CHAT, json={"messages": messages, "max_tokens": 4})
+
+    def image_tokens(response):
+        return response.json()["usage"]["prompt_tokens_details"]["image_tokens"]
+
+    roomy, tight, low = ask("auto", 10), ask("auto", 4020), ask("low", 4020)
+    assert [response.headers.get(REDUCED) for response in (roomy, tight, low)] == [None, "1", None]
+    assert image_tokens(roomy) > image_tokens(tight) == image_tokens(low)
+    for detail in ("high", "original"):
+        assert ask(detail, 4020).json()["error"]["code"] == "context_length_exceeded"
+
+
+def test_a_picture_from_a_refused_or_abandoned_request_works_the_next_time(server, reference):
+    refused, abandoned = blotches(13), blotches(14)
+    with pytest.raises(openai.BadRequestError, match="context"):
+        server.chat("tower", [user("x" * 4040, refused, detail="high")])
+    body = {"model": "tower", "messages": [user(abandoned)], "max_tokens": 3000, "ignore_eos": True}
+    for patience in (0.005, 0.02, 0.2):
+        with pytest.raises(httpx.TimeoutException):
+            server.http.post(CHAT, json=body, timeout=patience)
+    for picture in (refused, abandoned):
+        reply = reference.ask(server, "language", [user(picture)])
+        reference.check(reply, [user(picture)], server.models()["language"]["root"])
+
+
+def test_a_dripping_download_holds_up_nobody(server, web):
+    with ThreadPoolExecutor(1) as pool:
+        slow = pool.submit(server.chat, "base", [user("Hi", image_part(f"{web.url}/drips?key=1"))])
+        eventually(lambda: web.requests)
+        assert server.chat("base", [user(image_part(f"{web.url}/picture"))]).choices
+        assert server.http.get("/health").status_code == 200
+        assert not slow.done()
+        web.closing.set()
+        assert slow.exception().param == "messages[0].content[1]"

@@ -1,0 +1,195 @@
+"""What a browser or a phone shows is what the model sees."""
+
+import io
+import struct
+import zlib
+from contextlib import suppress
+
+import numpy as np
+import pillow_heif
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from PIL import Image, ImageCms, ImageDraw, ImageOps
+
+from lorascope import errors
+from lorascope.images import limits
+from lorascope.images.decode import Picture
+from lorascope.images.formats import SIGNATURES
+from tests.support.pictures import blotches, encoded
+
+UPRIGHT = blotches(0, (64, 48))
+RED = (200, 40, 40)
+
+
+def decode(content):
+    return Picture(content).decode()
+
+
+def distance(first, second):
+    assert (first.mode, first.size) == ("RGB", second.size)
+    return np.abs(np.asarray(first, float) - np.asarray(second.convert("RGB"), float)).mean()
+
+
+def saved(picture, file_format, **options):
+    if file_format != "HEIF":
+        return encoded(picture, file_format, **options)
+    file = io.BytesIO()
+    pillow_heif.from_pillow(picture).save(file, quality=90, **options)
+    return file.getvalue()
+
+
+def oriented(orientation):
+    exif = Image.Exif()
+    exif[0x0112] = orientation
+    return exif.tobytes()
+
+
+@pytest.mark.parametrize("file_format", SIGNATURES)
+def test_formats(file_format):
+    assert distance(decode(saved(UPRIGHT, file_format)), UPRIGHT) < 9
+
+
+@pytest.mark.parametrize("file_format", ["JPEG", "PNG", "WEBP", "TIFF", "AVIF", "HEIF"])
+def test_all_eight_orientations(file_format):
+    for orientation in range(1, 9):
+        tagged = UPRIGHT.copy()
+        tagged.info["exif"] = oriented(orientation)
+        content = saved(UPRIGHT, file_format, exif=oriented(orientation))
+        assert distance(decode(content), ImageOps.exif_transpose(tagged)) < 9, orientation
+
+
+@pytest.mark.parametrize("exif", [oriented(6)[:15], b"Exif\0\0junk", oriented(99)], ids=len)
+def test_damaged_exif_reads_as_none(exif):
+    assert decode(encoded(UPRIGHT, "JPEG", exif=exif)) == decode(encoded(UPRIGHT, "JPEG"))
+
+
+def lettering(ink):
+    mask = Image.new("L", (96, 32))
+    ImageDraw.Draw(mask).text((4, 4), "TOTAL", 255, font_size=24)
+    picture = Image.new("RGBA", mask.size, ink)  # The hidden pixels have the ink's colour too.
+    picture.putalpha(mask)
+    return picture, mask
+
+
+def test_black_text_on_transparency_reads_as_on_white():
+    picture, mask = lettering("black")
+    on_white = ImageOps.invert(mask)
+    keyed = on_white.convert("RGB")
+    keyed.paste((0, 255, 0), mask=mask.point(lambda value: 255 * (value == 0)))
+    files = {
+        "RGBA": encoded(picture),
+        "grey and alpha": encoded(picture.convert("LA")),
+        "palette": encoded(picture.quantize()),
+        "colour key": encoded(keyed, transparency=(0, 255, 0)),
+        "white key": encoded(on_white, transparency=255),
+        "WebP": encoded(picture, "WEBP", lossless=True),
+    }
+    for name, content in files.items():
+        assert distance(decode(content), on_white) < 2, name
+    assert decode(encoded(Image.new("RGBA", (1, 1)))).getpixel((0, 0)) == (255, 255, 255)
+
+
+def test_white_text_on_transparency_stays_legible():
+    picture, mask = lettering("white")
+    assert distance(decode(encoded(picture)), mask) < 1
+    picture.paste((0, 0, 0, 255), (90, 0, 96, 16))
+    beside_black = decode(encoded(picture)).convert("L")
+    assert (beside_black.getpixel((0, 0)), beside_black.getextrema()) == (128, (0, 255))
+
+
+@pytest.mark.parametrize(
+    ("dtype", "step", "file_format"),
+    [("<u2", 257, "PNG"), ("<u2", 257, "TIFF"), (">u2", 257, "TIFF"), ("i4", 257, "TIFF"),
+     ("f4", 1 / 255, "TIFF")],
+)  # fmt: skip
+def test_deep_greys_are_scaled(dtype, step, file_format):
+    greys = np.arange(256, dtype=np.uint8)[None]
+    content = encoded(Image.fromarray((greys * float(step)).astype(dtype)), file_format)
+    assert distance(decode(content), Image.fromarray(greys)) == 0
+
+
+def test_a_colour_key_in_16_bits():
+    content = encoded(Image.fromarray(np.array([[0, 1]], np.uint16)), transparency=1)
+    assert np.asarray(decode(content))[0, :, 0].tolist() == [0, 255]
+
+
+@pytest.mark.parametrize(
+    ("mode", "file_format"), [("CMYK", "JPEG"), ("CMYK", "TIFF"), ("L", "JPEG"), ("1", "TIFF")]
+)
+def test_other_modes(mode, file_format):
+    picture = UPRIGHT.convert(mode)
+    assert distance(decode(encoded(picture, file_format)), picture) < 9
+
+
+def test_a_colour_profile_is_applied_and_a_damaged_one_is_not():
+    srgb = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
+    swapped = srgb.replace(b"rXYZ", b"?XYZ").replace(b"bXYZ", b"rXYZ").replace(b"?XYZ", b"bXYZ")
+
+    def colour(profile, mode="RGB"):
+        picture = Image.new(mode, (8, 8), RED)
+        return decode(encoded(picture, icc_profile=profile)).getpixel((0, 0))
+
+    assert colour(swapped) == colour(swapped, "RGBA") == pytest.approx(RED[::-1], abs=1)
+    assert colour(srgb) == colour(srgb[:200]) == RED
+
+
+@pytest.mark.parametrize("file_format", ["GIF", "PNG", "WEBP", "TIFF", "AVIF", "MPO"])
+def test_the_first_frame_or_page(file_format):
+    content = encoded(UPRIGHT, file_format, save_all=True, append_images=[blotches(1, (64, 48))])
+    assert distance(decode(content), UPRIGHT) < 9
+
+
+@pytest.mark.parametrize(
+    ("content", "found"),
+    [
+        (b"%PDF-1.7\n", "a PDF document"),
+        (b'<?xml version="1.0"?>\n<svg/>', "an SVG drawing"),
+        (b"\xef\xbb\xbf\n<!DOCTYPE html><svg/>", "an HTML page"),
+        (b"", "empty"),
+        (encoded(UPRIGHT, "PPM"), "of no known type"),
+        (encoded(UPRIGHT, "EPS"), "of no known type"),
+        (encoded(UPRIGHT, "JPEG")[:900], "JPEG file is truncated"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_what_is_no_image_is_named(content, found):
+    with pytest.raises(errors.ImageError, match=found):
+        decode(content)
+
+
+@pytest.mark.parametrize("size", [(10_000, 9000), (16_000, 16_000), (60_000, 60_000), (70_000, 1)])
+def test_too_many_pixels_are_refused_from_the_header(size):
+    header = b"IHDR" + struct.pack(">IIBBBBB", *size, 8, 2, 0, 0, 0)
+    content = encoded(UPRIGHT)
+    content = content[:12] + header + struct.pack(">I", zlib.crc32(header)) + content[33:]
+    with pytest.raises(errors.ImageTooLargeError, match="limit"):
+        decode(content)
+
+
+def test_a_jpeg_over_the_limit_passes_at_a_reduced_scale(monkeypatch):
+    monkeypatch.setattr(limits, "MAX_DECODED_PIXELS", 999)
+    assert Picture(encoded(UPRIGHT, "JPEG")).decode(4).size == (16, 12)
+    with pytest.raises(errors.ImageTooLargeError, match="64x48 pixels, and the limit is 999"):
+        Picture(encoded(UPRIGHT, "JPEG", progressive=True)).decode(4)
+
+
+@pytest.mark.parametrize("file_format", SIGNATURES)
+def test_a_damaged_file_gives_an_rgb_picture_or_a_400(file_format, monkeypatch):
+    monkeypatch.setattr(limits, "MAX_DECODED_PIXELS", 10**6)
+    clean = saved(UPRIGHT, file_format, exif=oriented(6))
+    edit = st.tuples(st.integers(0, 500), st.binary(max_size=4), st.integers(0, 4))
+
+    @settings(max_examples=50)
+    @given(st.lists(edit, min_size=1, max_size=3))
+    def check(edits):
+        content = bytearray(clean)
+        for position, inserted, removed in edits:
+            content[position : position + removed] = inserted
+        with suppress(errors.ImageError):
+            picture = decode(bytes(content))
+            assert picture.mode == "RGB"
+            assert len(picture.tobytes()) == 3 * picture.width * picture.height > 0
+            assert not picture.getexif()
+
+    check()
