@@ -190,6 +190,6 @@ def test_a_damaged_file_gives_an_rgb_picture_or_a_400(file_format, monkeypatch):
             picture = decode(bytes(content))
             assert picture.mode == "RGB"
             assert len(picture.tobytes()) == 3 * picture.width * picture.height > 0
-            assert not picture.getexif()
+            assert picture.getexif().get(0x0112) not in range(2, 9)  # Or it would be turned twice.
 
     check()
