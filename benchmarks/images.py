@@ -16,7 +16,7 @@ from lorascope.images.sources import ImageFile
 from lorascope.prompts.style import PromptStyle
 from lorascope.settings import EngineFlags, Settings
 
-PICTURES = 6
+PHOTOS, PAGES = 6, 16
 RUNS = 5
 TARGETS = {"photo": ("photo", 0.25), "resent": ("photo", 0.1), "page": ("page", 1)}
 
@@ -55,7 +55,7 @@ class Workers:
         self._low = Form.low(
             PromptStyle.of_model(plan.family, files, plan.tokenizer, plan.placeholder)
         )
-        self._preparer = Preparer(plan.image_processor(0))
+        self._preparer = Preparer(plan.images)
         torch.set_num_threads(1)
 
     def pixel_error(self, jpeg: bytes) -> float:
@@ -66,7 +66,7 @@ class Workers:
         return (quick - exact).abs().mean().item() * 255 / 2
 
     def speed_up(self, pictures: list[bytes]) -> float:
-        files = [ImageFile.of(content) for content in pictures] * 4
+        files = [ImageFile.of(content) for content in pictures[:6]] * 4
 
         def seconds(threads: ThreadPoolExecutor) -> float:
             start = time.perf_counter()
@@ -79,7 +79,8 @@ class Workers:
 
 
 def main() -> None:
-    jpegs, pngs = ([make(n) for n in range(PICTURES + 2)] for make in (photos.photo, photos.page))
+    jpegs = [photos.photo(n) for n in range(PHOTOS + 2)]  # Two of each warm the server up.
+    pngs = [photos.page(n) for n in range(PAGES + 2)]
     with servers.lorascope() as server:
         ours = front_end_costs(server, jpegs, pngs)
     with servers.stock(servers.fastest_dtype()) as server:

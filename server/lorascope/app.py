@@ -58,8 +58,8 @@ def serve(
         config = plan.vllm_config(prepared.capacity)
         log.info("Starting the engine and loading the weights.")
         with closing(VllmEngine(config)) as engine:
-            processor = plan.image_processor(engine.max_image_tokens)
-            with image_loader(settings, processor) as images:
+            plan.images.allow_tokens(engine.max_image_tokens)
+            with image_loader(settings, plan.images) as images:
                 uvloop.run(_run(settings, prepared, engine, images, listener, on_ready))
 
 

@@ -155,7 +155,7 @@ class Model:
         plan = EnginePlan(Settings(model=str(folder)), EngineFlags({"dtype": "bfloat16"}))
         files = plan.checkpoint.prompt_files
         self.style = PromptStyle.of_model(plan.family, files, plan.tokenizer, plan.placeholder)
-        self._preparer = Preparer(plan.image_processor(0))
+        self._preparer = Preparer(plan.images)
 
     def image(self, size, form):
         file = ImageFile.of(encoded(blotches(0, size), "JPEG"))

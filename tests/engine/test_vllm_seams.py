@@ -5,6 +5,7 @@ import re
 
 from vllm.model_executor.layers import linear, logits_processor
 from vllm.transformers_utils import config
+from vllm.v1.engine import input_processor
 from vllm.v1.worker import gpu_model_runner, lora_model_runner_mixin
 
 from lorascope.plugin.manager import AdapterManager
@@ -32,6 +33,10 @@ def test_layers_multiply_through_their_quant_method():
 
 def test_images_are_encoded_through_embed_multimodal():
     assert "model.embed_multimodal(**" in RUNNER
+
+
+def test_the_encoders_cache_size_can_be_read():
+    assert "self.mm_encoder_cache_size = " in inspect.getsource(input_processor)
 
 
 def test_a_registered_config_class_needs_no_remote_code():

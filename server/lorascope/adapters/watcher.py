@@ -34,7 +34,7 @@ class Watcher:
                 self._note_refusal(name, Path(compiled.source), error)
 
     async def follow(self) -> None:
-        while True:
+        while self._folders.roots:
             await asyncio.sleep(self._folders.quiet_seconds / 4)
             await self.catch_up()
 

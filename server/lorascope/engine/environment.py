@@ -1,9 +1,11 @@
 """vLLM reads much of its set-up from the environment, some of it on import."""
 
-import logging
+import json
+import logging.config
 import os
 from pathlib import Path
 
+LOGGING_CONFIG = Path(__file__).with_name("logging.json")
 DEFAULTS = {
     "VLLM_NO_USAGE_STATS": "1",
     "VLLM_USE_V2_MODEL_RUNNER": "0",  # The plugin is tested on the V1 runner alone.
@@ -11,7 +13,7 @@ DEFAULTS = {
 }
 QUIET = {
     "VLLM_LOGGING_LEVEL": "WARNING",
-    "VLLM_LOGGING_CONFIG_PATH": str(Path(__file__).with_name("logging.json")),
+    "VLLM_LOGGING_CONFIG_PATH": str(LOGGING_CONFIG),
     "TRANSFORMERS_VERBOSITY": "error",
     "PYTHONWARNINGS": "ignore::FutureWarning",
 }
@@ -34,6 +36,8 @@ def prepare_environment() -> None:
     chose_logging = any(name.startswith("VLLM_LOGGING_") for name in os.environ)
     for name, value in (DEFAULTS if chose_logging else DEFAULTS | QUIET).items():
         os.environ.setdefault(name, value)
+    if not chose_logging:  # vLLM applies it only once it has begun to log.
+        logging.config.dictConfig(json.loads(LOGGING_CONFIG.read_text()))
 
 
 class UnexpectedOnly(logging.Filter):

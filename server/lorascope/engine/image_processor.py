@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from PIL.Image import Image
+from PIL import Image
 from torch import Tensor
 from vllm.multimodal import MULTIMODAL_REGISTRY
 from vllm.utils.jsontree import json_iter_leaves
@@ -17,24 +17,26 @@ from lorascope.engine.translation import ImageFeatures
 
 class ImageProcessor:
     def __init__(
-        self,
-        model_config: Any,
-        tokenizer: Any,
-        placeholder: str | None,
-        margin: str,
-        max_tokens: int,
+        self, model_config: Any, tokenizer: Any, placeholder: str | None, margin: str
     ) -> None:
         self._model_config = model_config
         self._tokenizer = tokenizer
         self._per_thread = threading.local()
         self._placeholder = tokenizer.encode(placeholder or "", add_special_tokens=False)
         self._margin_tokens = len(tokenizer.encode(margin, add_special_tokens=False))
-        self.budget = ImageBudget(0, max_tokens)
+        self.budget = ImageBudget(count=0, tokens=0)
         if placeholder and model_config.supports_multimodal_inputs:
             count = self._processor().info.allowed_mm_limits.get("image", 0)
-            self.budget = ImageBudget(count, max_tokens, _profiled_pixels(model_config))
+            self.budget = ImageBudget(count, tokens=0)
+        if self.budget.count and (size := _budgeted_size(model_config)):
+            tokens = self.prepare(Image.new("RGB", size), "budget", {}).embeddings
+            self.budget = replace(self.budget, tokens=tokens, pixels=size[0] * size[1])
 
-    def prepare(self, image: Image, digest: str, options: Mapping[str, Any]) -> ImageChunk:
+    def allow_tokens(self, tokens: int) -> None:
+        """The engine may turn out to have room for more than was asked of it."""
+        self.budget = replace(self.budget, tokens=tokens)
+
+    def prepare(self, image: Image.Image, digest: str, options: Mapping[str, Any]) -> ImageChunk:
         processor = self._processor()
         items = processor.info.parse_mm_data({"image": [image]})
         result = processor(list(self._placeholder), items, {"image": [digest]}, options)
@@ -67,8 +69,8 @@ def _tensors(nested: Any) -> list[Tensor]:
     return [leaf for leaf in json_iter_leaves(nested) if isinstance(leaf, Tensor)]
 
 
-def _profiled_pixels(model_config: Any) -> int | None:
-    """A width or a height in --limit-mm-per-prompt is the size that vLLM measures memory with."""
+def _budgeted_size(model_config: Any) -> tuple[int, int] | None:
+    """The width and height in --limit-mm-per-prompt. One of them stands for both."""
     limits = model_config.multimodal_config.limit_per_prompt.get("image")
     sides = [side for name in ("width", "height") if (side := getattr(limits, name, None))]
-    return sides[0] * sides[-1] if sides else None
+    return (sides[0], sides[-1]) if sides else None

@@ -68,11 +68,11 @@ class EnginePlan:
         with _as_startup_error():
             return cached_tokenizer_from_config(self._model_config)
 
-    def image_processor(self, max_tokens: int) -> ImageProcessor:
+    @cached_property
+    def images(self) -> ImageProcessor:
         margin = self.family.image_margin
-        return ImageProcessor(
-            self._model_config, self.tokenizer, self.placeholder, margin, max_tokens
-        )
+        with _as_startup_error():
+            return ImageProcessor(self._model_config, self.tokenizer, self.placeholder, margin)
 
     @cached_property
     def placeholder(self) -> str | None:
@@ -104,6 +104,10 @@ class EnginePlan:
                 f"With {', '.join(flags)}, vLLM could answer without part of an adapter: "
                 "start without that."
             )
+        # vLLM only crops its costliest shape to the budget's size, which can cost much less.
+        scheduler = config.scheduler_config
+        tokens = max(scheduler.encoder_cache_size, self.images.budget.tokens)
+        scheduler.encoder_cache_size = scheduler.max_num_encoder_input_tokens = tokens
         if self.is_cpu and config.cache_config.kv_cache_memory_bytes is None:
             config.cache_config.kv_cache_memory_bytes = self._cpu_cache_bytes(config)
         return config
