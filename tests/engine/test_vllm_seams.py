@@ -4,6 +4,7 @@ import inspect
 import re
 
 from vllm.model_executor.layers import linear, logits_processor
+from vllm.multimodal import parse
 from vllm.transformers_utils import config
 from vllm.v1.engine import input_processor
 from vllm.v1.worker import gpu_model_runner, lora_model_runner_mixin
@@ -37,6 +38,10 @@ def test_images_are_encoded_through_embed_multimodal():
 
 def test_the_encoders_cache_size_can_be_read():
     assert "self.mm_encoder_cache_size = " in inspect.getsource(input_processor)
+
+
+def test_pictures_are_turned_upright_by_a_module_level_name():
+    assert "normalize_image(item)" in inspect.getsource(parse)
 
 
 def test_a_registered_config_class_needs_no_remote_code():

@@ -13,12 +13,14 @@ from vllm.utils.jsontree import json_iter_leaves
 
 from lorascope.core import ImageBudget, ImageChunk
 from lorascope.engine.translation import ImageFeatures
+from lorascope.plugin import seams
 
 
 class ImageProcessor:
     def __init__(
         self, model_config: Any, tokenizer: Any, placeholder: str | None, margin: str
     ) -> None:
+        seams.trust_image_orientation()
         self._model_config = model_config
         self._tokenizer = tokenizer
         self._per_thread = threading.local()

@@ -1,4 +1,4 @@
-"""Every change that the plugin makes to vLLM's private parts.
+"""Every change that Lorascope makes to vLLM's private parts.
 
 tests/engine/test_vllm_seams.py fails when an upgrade moves one of them.
 """
@@ -27,6 +27,13 @@ def install_config_classes(classes: Mapping[str, type]) -> None:
     from vllm.transformers_utils.config import _CONFIG_REGISTRY
 
     _CONFIG_REGISTRY.update(classes)
+
+
+def trust_image_orientation() -> None:
+    """vLLM copies a picture each time it checks that it is upright, which ours always are."""
+    from vllm.multimodal import parse
+
+    parse.normalize_image = lambda image: image
 
 
 def is_installed() -> bool:
