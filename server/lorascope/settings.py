@@ -39,8 +39,8 @@ def _existing_folder(path: Path) -> Path:
 
 def _host_name(text: str) -> str:
     name = text.strip().lower().rstrip(".")
-    if not name or not set(name).isdisjoint("/@, ") or name.count(":") == 1:
-        raise ValueError("give each host's name alone, with no scheme, port or path")
+    if not name or not set(name.removeprefix("*.")).isdisjoint("/@, *?") or name.count(":") == 1:
+        raise ValueError("give each host's name alone, or *.domain, with no scheme, port or path")
     return name.strip("[]").encode("idna").decode()
 
 
@@ -113,7 +113,7 @@ class Settings(_Strict):
         False, description="fetch images from loopback and private addresses too"
     )
     allowed_media_domains: Annotated[tuple[Domain, ...], OneOrMore] = Field(
-        (), description="fetch images only from these hosts, private or not; * is any text"
+        (), description="fetch images only from these hosts or *.domains, private or not"
     )
     allowed_local_media_path: Folder | None = Field(
         None, description="read file: URLs that lead into this folder"

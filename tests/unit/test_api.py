@@ -10,7 +10,7 @@ import pytest
 from lorascope.api import transport
 from lorascope.errors import EngineError
 from tests.support.adapter_files import write_lora
-from tests.support.pictures import blotches, data_url, image_part, turn, user
+from tests.support.pictures import blotches, data_url, encoded, image_part, turn, user
 from tests.support.scripted import FOREVER, ScriptedEngine, scripted_server
 from tests.support.server import eventually
 
@@ -268,3 +268,18 @@ def test_bytes_in_flight_are_refused_from_the_header(engine, style, compiler):
             assert client.http.get("/health").status_code == 200
         engine.script = [65]
         eventually(lambda: client.http.post(CHAT, json=body).status_code == 200, 5)
+
+
+def test_a_stalled_upload_is_ended(client, monkeypatch):
+    monkeypatch.setattr(transport, "BODY_SECONDS", 0.05)
+    connection = http.client.HTTPConnection(client.url.removeprefix("http://"), timeout=30)
+    connection.request("POST", CHAT, b"{", {"content-length": 99})
+    assert b"The body took over" in connection.getresponse().read()
+
+
+def test_a_jpeg_over_the_pixel_limit_is_halved_unless_it_is_original(client, monkeypatch):
+    monkeypatch.setattr("lorascope.images.limits.MAX_DECODED_PIXELS", 5000)
+    url = data_url(encoded(blotches("large"), "JPEG"))
+    assert client.chat("base", [user(image_part(url))]).choices
+    with pytest.raises(openai.BadRequestError, match="96x64 pixels"):
+        client.chat("base", [user(image_part(url, "original"))])

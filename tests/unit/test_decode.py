@@ -16,10 +16,14 @@ from lorascope import errors
 from lorascope.images import limits
 from lorascope.images.decode import Picture
 from lorascope.images.formats import SIGNATURES
+from lorascope.images.jpeg import Jpeg
 from tests.support.pictures import blotches, encoded
 
 UPRIGHT = blotches(0, (64, 48))
 RED = (200, 40, 40)
+BAD_RESOLUTION = b"Exif\0\0II*\0" + struct.pack(
+    "<IH" + "HHII" * 2 + "I", 8, 2, 282, 1, 1, 72, 296, 3, 1, 2, 0
+)
 
 
 def decode(content):
@@ -59,7 +63,9 @@ def test_all_eight_orientations(file_format):
         assert distance(decode(content), ImageOps.exif_transpose(tagged)) < 9, orientation
 
 
-@pytest.mark.parametrize("exif", [oriented(6)[:15], b"Exif\0\0junk", oriented(99)], ids=len)
+@pytest.mark.parametrize(
+    "exif", [oriented(6)[:15], b"Exif\0\0junk", oriented(99), BAD_RESOLUTION], ids=len
+)
 def test_damaged_exif_reads_as_none(exif):
     assert decode(encoded(UPRIGHT, "JPEG", exif=exif)) == decode(encoded(UPRIGHT, "JPEG"))
 
@@ -93,7 +99,7 @@ def test_black_text_on_transparency_reads_as_on_white():
 def test_white_text_on_transparency_stays_legible():
     picture, mask = lettering("white")
     assert distance(decode(encoded(picture)), mask) < 1
-    picture.paste((0, 0, 0, 255), (90, 0, 96, 16))
+    picture.paste((0, 0, 0, 255), (95, 0, 96, 1))
     beside_black = decode(encoded(picture)).convert("L")
     assert (beside_black.getpixel((0, 0)), beside_black.getextrema()) == (128, (0, 255))
 
@@ -193,3 +199,28 @@ def test_a_damaged_file_gives_an_rgb_picture_or_a_400(file_format, monkeypatch):
             assert picture.getexif().get(0x0112) not in range(2, 9)  # Or it would be turned twice.
 
     check()
+
+
+def test_a_jpegs_scans_and_segments_are_limited():
+    content = encoded(UPRIGHT, "JPEG", progressive=True)
+    last_scan = content[content.rindex(b"\xff\xda") : -2]
+    assert distance(decode(content), UPRIGHT) < 9
+    with pytest.raises(errors.ImageTooLargeError, match="64 scans"):
+        decode(content[:-2] + last_scan * 64 + content[-2:])
+    with pytest.raises(errors.ImageTooLargeError, match="2000 segments"):
+        decode(content[:2] + b"\xff\xe1\x00\x08Exif\0\0" * 2000 + content[2:])
+
+
+def test_a_jpeg_keeps_its_profile_and_ignores_what_follows_it():
+    content = encoded(UPRIGHT, "JPEG", icc_profile=b"profile", comment=b"\xff\xd9")
+    assert b"profile" in Jpeg.parse(content).pixels
+    assert decode(content + b"\xff\xda" * 5000) == decode(encoded(UPRIGHT, "JPEG"))
+
+
+def test_a_16_bit_tiff_in_which_zero_is_white():
+    content = encoded(Image.fromarray(np.array([[0, 65535]], np.uint16)), "TIFF")
+    black_is_zero, white_is_zero = (struct.pack("<HHII", 262, 3, 1, n) for n in (1, 0))
+    assert np.asarray(decode(content.replace(black_is_zero, white_is_zero)))[0, :, 0].tolist() == [
+        255,
+        0,
+    ]

@@ -150,7 +150,16 @@ def is_allowed(address, **policy):
 
 def test_which_addresses_are_allowed():
     wrapped = ["::ffff:10.0.0.1", "64:ff9b::a00:1", "2002:a00:1::"]
-    private = ["127.0.0.1", "10.0.0.1", "100.64.0.1", "0.0.0.0", "::1", "fd00::1", *wrapped]
+    private = [
+        "127.0.0.1",
+        "10.0.0.1",
+        "100.64.0.1",
+        "0.0.0.0",
+        "::1",
+        "fd00::1",
+        "fec0::1",
+        *wrapped,
+    ]
     link_local = ["169.254.0.1", "fe80::1", "::ffff:169.254.0.1"]
     assert all(map(is_allowed, ["93.184.216.35", "2606:2800::1", "64:ff9b::5db8:d822"]))
     assert not any(map(is_allowed, [*private, *link_local, "224.0.0.1"]))
@@ -161,6 +170,8 @@ def test_which_addresses_are_allowed():
 def test_patterns_for_hosts():
     policy = AddressPolicy(domains=["*.example.com"])
     policy.check_host("Photos.Example.com.")
+    assert is_allowed("10.0.0.1", domains=["*.example.com"])
+    assert not is_allowed("169.254.0.1", domains=["*.example.com"])
     for host in ("example.com", "photos.example.com.test", "photosexample.com"):
         with pytest.raises(errors.ImageUrlError):
             policy.check_host(host)
@@ -178,3 +189,14 @@ def test_local_files_with_no_way_out_of_the_folder(tmp_path):
     for url in [outside.as_uri(), *(f"file://{root}/{way}" for way in [*ways, "", "none", "%00"])]:
         with pytest.raises(errors.ImageUrlError, match="does not lead to a readable file"):
             read(url, allowed_local_media_path=root)
+
+
+@pytest.mark.parametrize("lead", range(4))
+def test_a_long_percent_encoded_url_is_not_cut_inside_an_escape(lead):
+    content = b"!" * lead + b"\x89" * 40_000
+    assert read_data_url(f"data:,{'!' * lead}{'%89' * 40_000}") == content
+
+
+def test_a_password_in_a_url_goes_to_its_own_host_alone(web):
+    assert read(web.url.replace("//", "//me:secret@") + "/to-localhost") == [CONTENT]
+    assert [headers["authorization"] for _, headers in web.requests] == ["Basic bWU6c2VjcmV0", None]

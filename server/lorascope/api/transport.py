@@ -18,6 +18,7 @@ from lorascope.in_flight import BytesInFlight
 log = logging.getLogger(__name__)
 
 MAX_BODY_BYTES = 128 * MIB
+BODY_SECONDS = 300.0  # A stalled upload must give back its bytes in flight.
 STREAM_HEADERS = {
     "content-type": "text/event-stream; charset=utf-8",
     "cache-control": "no-cache",
@@ -28,8 +29,11 @@ STREAM_HEADERS = {
 async def read_body(request: Request) -> bytes:
     body = bytearray()
     try:
-        async for chunk in request.stream():
-            body += chunk
+        async with asyncio.timeout(BODY_SECONDS):
+            async for chunk in request.stream():
+                body += chunk
+    except TimeoutError as error:
+        raise RequestError(f"The body took over {BODY_SECONDS:g} seconds: send less.") from error
     except ClientDisconnect as error:
         raise RequestError("The connection closed before the body was complete.") from error
     return bytes(body)

@@ -25,10 +25,11 @@ class AddressPolicy:
 
     def check_addresses(self, host: str, addresses: Iterable[str]) -> None:
         for address in map(_real_address, addresses):
-            is_public = address.is_global and not (address.is_multicast or address.is_reserved)
+            is_local = getattr(address, "is_site_local", False) or not address.is_global
+            is_public = not (is_local or address.is_multicast or address.is_reserved)
             # Link-local addresses are where clouds keep a machine's credentials.
-            is_allowed = self.allows_private and not address.is_link_local
-            if not (is_public or is_allowed or self.domains):
+            is_allowed = (self.allows_private or self.domains) and not address.is_link_local
+            if not (is_public or is_allowed or host in self.domains):
                 flag = "" if address.is_link_local else "--allow-private-media or "
                 raise ImageUrlError(
                     f"The host {quoted(host)} is not a public address: send the image as a data "

@@ -5,7 +5,9 @@ from contextlib import suppress
 
 import numpy as np
 from PIL import Image, ImageCms
+from PIL.TiffImagePlugin import BITSPERSAMPLE, PHOTOMETRIC_INTERPRETATION
 
+WHITE_IS_ZERO = 0
 SRGB_NAME = "sRGB IEC61966"
 DARK, LIGHT = 96, 208  # Grey levels that a black or a white background would swallow.
 
@@ -30,8 +32,12 @@ def _as_8_bits(image: Image.Image) -> Image.Image:
     stored = np.asarray(image)
     values = np.nan_to_num(stored.astype(np.float32), copy=False, posinf=0, neginf=0)
     highest = float(values.max())
-    full_scales = [65535.0] if image.mode.startswith("I;16") else [1.0, 255.0, 65535.0, highest]
-    values *= 255 / next(scale for scale in full_scales if scale >= highest)
+    tags = getattr(image, "tag_v2", {})
+    stated = 2 ** tags.get(BITSPERSAMPLE, [16])[0] - 1
+    full_scales = [stated] if image.mode.startswith("I;16") else [1, 255, 65535]
+    values *= 255 / next(scale for scale in [*full_scales, highest] if scale >= highest)
+    if tags.get(PHOTOMETRIC_INTERPRETATION) == WHITE_IS_ZERO:
+        values = 255 - values
     grey = Image.fromarray(values.round().clip(0, 255).astype(np.uint8))
     if (key := image.info.get("transparency")) is not None:
         grey.putalpha(Image.fromarray(stored != key))
@@ -53,7 +59,6 @@ def _in_srgb(image: Image.Image, profile: bytes | None) -> Image.Image:
 def _background(opaque: Image.Image, alpha: Image.Image) -> str:
     """White, unless what is drawn is mostly white itself."""
     levels = opaque.convert("L").histogram(alpha)
-    drawn = sum(levels)
-    if sum(levels[LIGHT:]) <= drawn / 2:
+    if sum(levels[LIGHT:]) <= sum(levels) / 2:
         return "white"
-    return "grey" if sum(levels[:DARK]) > drawn / 100 else "black"
+    return "grey" if any(levels[:DARK]) else "black"

@@ -69,6 +69,8 @@ class Downloader:
                 headers={"host": url.netloc.decode(), **self._headers},
                 extensions={"sni_hostname": host, "timeout": {"connect": CONNECT_SECONDS}},
             )
+            if url.userinfo:
+                request = next(httpx.BasicAuth(url.username, url.password).auth_flow(request))
             return await self._transport.handle_async_request(request)
 
         for address in first:

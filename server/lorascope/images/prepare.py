@@ -2,6 +2,7 @@
 
 import json
 import math
+from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Literal
@@ -11,6 +12,7 @@ from PIL import Image
 from lorascope.core import ImageChunk
 from lorascope.engine.interface import ImagePreparation
 from lorascope.errors import ImageError, ImageTooLargeError, quoted
+from lorascope.images import limits
 from lorascope.images.decode import Picture, Size
 from lorascope.images.sources import ImageFile
 from lorascope.prompts.style import PromptStyle
@@ -59,7 +61,10 @@ class Preparer:
         self._side_used = lru_cache(maxsize=256)(self._measure_side_used)
 
     def prepare(self, file: ImageFile, form: Form) -> ImageChunk:
-        picture = Picture(file.content)
+        with closing(Picture(file.content)) as picture:
+            return self._prepare(picture, file.digest, form)
+
+    def _prepare(self, picture: Picture, digest: str, form: Form) -> ImageChunk:
         asked = _fitted(picture.size, form.max_edge / max(picture.size) if form.max_edge else 1)
         size = self._within_budget(asked, form)
         if size == picture.size:
@@ -68,7 +73,7 @@ class Preparer:
             spare = min(picture.size[0] // size[0], picture.size[1] // size[1])
             image = picture.decode(next(n for n in picture.scales if n <= spare), size)
         image = _no_longer_than(image, form.max_aspect_ratio)
-        chunk = self._process(image, f"{file.digest}-{image.width}x{image.height}", form.options)
+        chunk = self._process(image, f"{digest}-{image.width}x{image.height}", form.options)
         return replace(chunk, is_reduced=size != asked)
 
     def _within_budget(self, size: Size, form: Form) -> Size:
@@ -85,12 +90,13 @@ class Preparer:
     def _scale(self, picture: Picture, form: Form) -> int:
         """The most that a picture can be divided by, if the model shrinks it further anyway."""
         shortest, common = min(picture.size), math.gcd(*picture.size)
-        for scale in picture.scales[:-1] if form.shortcut != "none" else ():
+        scales = picture.scales[:-1] if form.shortcut != "none" else ()
+        for scale in scales:
             is_allowed = form.shortcut == "any" or common % scale == 0
             side = shortest // scale
             if is_allowed and side >= SMALLEST_SIDE and side >= self._side_used(form.options):
                 return scale
-        return 1
+        return 2 if scales and math.prod(picture.size) > limits.MAX_DECODED_PIXELS else 1
 
     def _measure_side_used(self, options: str) -> float:
         """The side of a square with as many pixels as the model keeps of a huge picture."""

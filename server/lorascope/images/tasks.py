@@ -27,5 +27,5 @@ async def for_each(
     try:
         return await asyncio.gather(*tasks)
     finally:
-        for unfinished in tasks:
-            unfinished.cancel()
+        while tasks:  # Emptied, or a failed task and its traceback would keep each other alive.
+            tasks.pop().cancel()
