@@ -283,3 +283,10 @@ def test_a_jpeg_over_the_pixel_limit_is_halved_unless_it_is_original(client, mon
     assert client.chat("base", [user(image_part(url))]).choices
     with pytest.raises(openai.BadRequestError, match="96x64 pixels"):
         client.chat("base", [user(image_part(url, "original"))])
+
+
+@pytest.mark.parametrize("role", ["system", "developer"])
+def test_instructions_reach_the_prompt_once(role, client):
+    body = {"messages": [{"role": role, "content": "Rules."}, *HI]}
+    text = client.http.post(f"{CHAT}/render", json=body).json()["text"]
+    assert text.count("Rules.") == text.count("system:Rules.") == 1
