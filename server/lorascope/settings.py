@@ -50,11 +50,11 @@ Folder = Annotated[Path, AfterValidator(_existing_folder)]
 OneOrMore = BeforeValidator(_as_list)
 
 
-class _Strict(BaseModel):
+class Strict(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", coerce_numbers_to_str=True)
 
 
-class LoraModule(_Strict):
+class LoraModule(Strict):
     name: ModelName
     path: str = Field(min_length=1)
     base_model_name: str | None = None  # vLLM's; there is only one base.
@@ -72,7 +72,7 @@ class LoraModule(_Strict):
         return {"name": name.strip(), "path": path.strip()}
 
 
-class Settings(_Strict):
+class Settings(Strict):
     model: str = Field(min_length=1, description="a folder or a Hugging Face id")
     host: str = Field("127.0.0.1", description="the address to listen on")
     port: int = Field(8000, ge=0, le=65535, description="the port to listen on")

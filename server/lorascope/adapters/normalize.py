@@ -72,7 +72,7 @@ class _Builder:
         target = self._base.target(canonical)
         if target is not None and target.part is not Part.OTHER:
             weight, bias = saved.pop("weight", None), saved.pop("bias", None)
-            names = (name, module.path)
+            names = (name,) if module.path == name else (name, module.path)
             whole = MatrixTuning(self._config, names, target, module.tuned, weight, bias).delta()
             _check_finite(*(t for role, t in whole.tensors.items() if role != "weight"))
             for delta in target.split(whole):

@@ -26,13 +26,8 @@ class ImageProcessor:
         self._per_thread = threading.local()
         self._placeholder = tokenizer.encode(placeholder or "", add_special_tokens=False)
         self._margin_tokens = len(tokenizer.encode(margin, add_special_tokens=False))
-        self.budget = ImageBudget(count=0, tokens=0)
-        if placeholder and model_config.supports_multimodal_inputs:
-            count = self._processor().info.allowed_mm_limits.get("image", 0)
-            self.budget = ImageBudget(count, tokens=0)
-        if self.budget.count and (size := _budgeted_size(model_config)):
-            tokens = self.prepare(Image.new("RGB", size), "budget", {}).embeddings
-            self.budget = replace(self.budget, tokens=tokens, pixels=size[0] * size[1])
+        takes_images = placeholder and model_config.supports_multimodal_inputs
+        self.budget = self._asked_budget() if takes_images else ImageBudget(count=0, tokens=0)
 
     def allow_tokens(self, tokens: int) -> None:
         """The engine may turn out to have room for more than was asked of it."""
@@ -57,6 +52,14 @@ class ImageProcessor:
             pixels=sum(tensor.numel() for tensor in _tensors(pixels)) // 3,
             nbytes=sum(tensor.nbytes for tensor in _tensors(data)),
         )
+
+    def _asked_budget(self) -> ImageBudget:
+        count = self._processor().info.allowed_mm_limits.get("image", 0)
+        size = _budgeted_size(self._model_config)
+        if not count or size is None:
+            return ImageBudget(count, tokens=0)
+        tokens = self.prepare(Image.new("RGB", size), "budget", {}).embeddings
+        return ImageBudget(count, tokens, pixels=size[0] * size[1])
 
     def _processor(self) -> Any:
         """Tokenizers, which processors hold, are not safe to share between threads."""

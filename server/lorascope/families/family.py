@@ -4,25 +4,22 @@ from collections.abc import Mapping
 from fnmatch import fnmatchcase
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import Field
 
 from lorascope.normal_form.naming import Part
+from lorascope.settings import OneOrMore, Strict
 
-OneOrMore = BeforeValidator(lambda value: value if isinstance(value, list | tuple) else [value])
 Texts = Annotated[tuple[Annotated[str, Field(min_length=1)], ...], OneOrMore]
 Condition = dict[str, Annotated[tuple[str | None, ...], OneOrMore]]
 TokenizerKind = Literal["auto", "json", "sentencepiece"]
 
 
-class _Section(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", coerce_numbers_to_str=True)
-
-
-class LowDetail(_Section):
+class LowDetail(Strict):
     """What `detail: "low"` does."""
 
     max_edge: int | None = Field(None, gt=0)  # Shrink the picture to this many pixels first.
-    options: dict[str, Any] = {}  # For the image processor; "$key" is its own setting `key`.
+    # For the image processor; "$key" is its own setting `key`.
+    options: dict[str, Any] = Field(default_factory=dict)
 
     def processor_options(self, image_settings: Mapping[str, Any], times: int) -> dict[str, Any]:
         """With every whole number in them multiplied by `times`."""
@@ -37,11 +34,11 @@ class LowDetail(_Section):
         return {key: resolved(value) for key, value in self.options.items()}
 
 
-class Family(_Section):
+class Family(Strict):
     name: str
     format: Literal[1] = 1
     match: Annotated[tuple[Condition, ...], OneOrMore] = ()
-    config_overrides: dict[str, Any] = {}
+    config_overrides: dict[str, Any] = Field(default_factory=dict)
     tokenizer: TokenizerKind = "auto"
     template: str | None = None  # None: the checkpoint's.
     content_template: str | None = None  # None: a message's parts, one on each line.
