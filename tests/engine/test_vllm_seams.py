@@ -36,6 +36,11 @@ def test_images_are_encoded_through_embed_multimodal():
     assert "model.embed_multimodal(**" in RUNNER
 
 
+def test_the_runner_winds_back_the_seeds_of_half_read_prompts():
+    assert "self.discard_request_mask.np[:num_reqs]" in RUNNER
+    assert "gen = self.input_batch.generators.get(int(i))" in RUNNER
+
+
 def test_the_encoders_cache_size_can_be_read():
     assert "self.mm_encoder_cache_size = " in inspect.getsource(input_processor)
 

@@ -57,6 +57,25 @@ def manager_of(worker: Any) -> Any:
     return worker.model_runner.lora_manager
 
 
+def spare_seeds_in_mid_prompt(worker: Any) -> None:
+    """The runner samples for a prompt that it has only half read, and then winds the request's
+    generator back. A CPU's cannot be wound back, and the attempt would end the engine."""
+    runner = worker.model_runner
+    if runner.device.type != "cpu" or not hasattr(runner, "discard_request_mask"):
+        return
+    sample = runner.sample_tokens
+
+    def without_their_seeds(grammar_output: Any) -> Any:
+        generators, is_unread = runner.input_batch.generators, runner.discard_request_mask.np
+        spared = {row: generators.pop(row) for row in list(generators) if is_unread[row]}
+        try:
+            return sample(grammar_output)
+        finally:
+            generators.update(spared)
+
+    runner.sample_tokens = without_their_seeds
+
+
 class _InterceptedMethod:
     def __init__(self, inner: Any, around: Around) -> None:
         self.inner = inner

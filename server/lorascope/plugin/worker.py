@@ -16,6 +16,7 @@ class WorkerExtension:
             return None
         if self.vllm_config.lora_config is not None:
             seams.manager_of(self).end_start_up()
+        seams.spare_seeds_in_mid_prompt(self)
         return version("lorascope")
 
     def lorascope_register(self, adapter: int, path: str) -> list[str]:

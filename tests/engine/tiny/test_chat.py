@@ -42,6 +42,13 @@ def test_the_seed_decides_the_answer(server):
     assert first == again != other
 
 
+def test_a_seed_gives_the_same_answer_when_its_prompt_is_cut_across_steps(server):
+    long = [user("Seeded. " * 100)]
+    cut, cached = (server.chat("base", long, seed=1, **RANDOM) for _ in range(2))
+    assert cached.usage.prompt_tokens - cached.usage.prompt_tokens_details.cached_tokens < 320
+    assert cut.choices[0].message == cached.choices[0].message
+
+
 @pytest.mark.parametrize("limit", [{"top_k": 1}, {"top_p": 0}, {"top_p": 1e-6}, {"min_p": 1}])
 def test_narrow_sampling_is_greedy(limit, server):
     greedy = server.answer("base", ASK, **RANDOM | {"temperature": 0})
