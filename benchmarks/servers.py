@@ -38,7 +38,7 @@ def lorascope(adapters: Sequence[Path] = ()) -> AbstractContextManager[Server]:
 
 
 def lorascope_on(model: str, flags: list[str]) -> AbstractContextManager[Server]:
-    return _running([str(Path(sys.executable).with_name("lorascope"))], model, flags, {})
+    return _running([str(Path(sys.executable).with_name("lorascope"))], model, flags, {}, "/ready")
 
 
 def stock(
@@ -58,7 +58,9 @@ def stock(
         "VLLM_HOST_IP": "127.0.0.1",
         "VLLM_NO_USAGE_STATS": "1",
     }
-    return _running([sys.executable, "-m", "benchmarks.stock_vllm"], MODEL, flags, environment)
+    return _running(
+        [sys.executable, "-m", "benchmarks.stock_vllm"], MODEL, flags, environment, "/health"
+    )
 
 
 def _shared_flags(adapters: Sequence[Path]) -> list[str]:
@@ -68,7 +70,11 @@ def _shared_flags(adapters: Sequence[Path]) -> list[str]:
 
 @contextmanager
 def _running(
-    program: list[str], model: str, flags: list[str], environment: Mapping[str, str]
+    program: list[str],
+    model: str,
+    flags: list[str],
+    environment: Mapping[str, str],
+    probe_path: str,
 ) -> Iterator[Server]:
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
@@ -82,7 +88,7 @@ def _running(
         subprocess.Popen(command, stdout=log, stderr=log, env=os.environ | environment) as process,
     ):
         try:
-            if not _becomes_healthy(url, process):
+            if not _answers(url + probe_path, process):
                 log.seek(0)
                 raise RuntimeError(f"{' '.join(command)} did not start:\n{log.read()}")
             yield Server(url, process.pid)
@@ -90,11 +96,11 @@ def _running(
             process.terminate()
 
 
-def _becomes_healthy(url: str, process: subprocess.Popen[bytes]) -> bool:
+def _answers(url: str, process: subprocess.Popen[bytes]) -> bool:
     deadline = time.monotonic() + START_SECONDS
     while process.poll() is None and time.monotonic() < deadline:
         with suppress(httpx.HTTPError):
-            httpx.get(f"{url}/health").raise_for_status()
+            httpx.get(url).raise_for_status()
             return True
         time.sleep(1)
     return False

@@ -12,7 +12,7 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
-pytest.register_assert_rewrite("tests.support")
+pytest.register_assert_rewrite("tests.support", "tests.soak.traffic")
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -28,6 +28,15 @@ class EngineError(LorascopeError):
     """The engine failed or has stopped."""
 
 
+class NotReadyError(LorascopeError):
+    """The server is starting or shutting down."""
+
+    headers: ClassVar = {"retry-after": "5"}
+
+    def __init__(self, phase: str) -> None:
+        super().__init__(f"The server is {phase}: try again later, or on another one.")
+
+
 class RequestError(LorascopeError):
     """The request cannot be served as it is. `param` is the field at fault."""
 
@@ -42,6 +51,18 @@ class UnsupportedError(RequestError):
 
 class ModelNotFoundError(RequestError):
     """No model or adapter has the requested name."""
+
+
+class UnauthorizedError(RequestError):
+    """The request has no valid key."""
+
+    headers: ClassVar = {"www-authenticate": "Bearer"}
+
+
+class SlowUploadError(RequestError):
+    """The body did not arrive in time."""
+
+    headers: ClassVar = {"connection": "close"}
 
 
 class ForbiddenError(RequestError):
@@ -100,6 +121,13 @@ class AdapterBudgetError(AdapterRefusedError):
 
 class AdapterCopyError(AdapterRefusedError):
     """The disk or the volume failed, so a later try may succeed."""
+
+
+def public_message(error: Exception) -> str:
+    """What a client may be told. Any other exception could hold anything."""
+    is_ours = isinstance(error, LorascopeError)
+    text = str(error) if is_ours else "The server failed on this request; its log has the cause."
+    return text.encode(errors="replace").decode()  # File names need not be UTF-8.
 
 
 def quoted(value: object) -> str:

@@ -1,4 +1,4 @@
-"""A bound on the bytes that all requests together hold: bodies, downloads and local files."""
+"""Bounds on what all requests together hold. Beyond them, one is refused and not queued."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -9,7 +9,38 @@ from lorascope.errors import BodyTooLargeError, OverloadedError
 Claim = Callable[[int], None]
 
 
+class RequestsInFlight:
+    """A request takes one place at once, and one for each choice when its body is read."""
+
+    def __init__(self, limit: int) -> None:
+        self.limit = limit
+        self.taken = 0
+
+    @contextmanager
+    def place(self) -> Iterator[Claim]:
+        own = 0
+
+        def widen(places: int) -> None:
+            nonlocal own
+            more = min(places, self.limit) - own  # Even the widest request runs on an idle server.
+            if self.taken + more > self.limit:
+                raise OverloadedError(
+                    f"Requests in flight hold {self.taken - own} of the server's {self.limit} "
+                    f"places, and this one needs {own + more}: try again shortly."
+                )
+            own += more
+            self.taken += more
+
+        try:
+            widen(1)
+            yield widen
+        finally:
+            self.taken -= own
+
+
 class BytesInFlight:
+    """Of bodies, downloads and local files."""
+
     def __init__(self, limit: int) -> None:
         self._limit = limit
         self.held = 0

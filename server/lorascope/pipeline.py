@@ -1,98 +1,179 @@
-"""A request's life: admit, lease the adapter, build the prompt, load the images, generate."""
+"""A request's life: lease the adapter, build the prompt, load the images, generate."""
 
 import asyncio
 import uuid
-from collections.abc import AsyncGenerator, AsyncIterator, Sequence
-from contextlib import AsyncExitStack, aclosing, asynccontextmanager, suppress
-from dataclasses import dataclass, replace
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass, field, replace
+from itertools import islice
 
 from lorascope.adapters.registry import AdapterRegistry, Version
-from lorascope.core import Chat, Output, Prompt, Sampling, Step, Usage
-from lorascope.engine.interface import Engine, EngineAdapter
-from lorascope.errors import ContextLengthError, RequestError
+from lorascope.core import (
+    Chat,
+    Completion,
+    ImageRef,
+    LoopGuard,
+    Message,
+    Output,
+    Prompt,
+    Sampling,
+    TextChunk,
+    Usage,
+)
+from lorascope.engine.interface import Engine, ToolParser
+from lorascope.errors import ContextLengthError, RequestError, UnsupportedError
+from lorascope.generation.choices import generate
+from lorascope.generation.grammar import Grammars
+from lorascope.generation.job import Job
 from lorascope.images.loader import ImageLoader
-from lorascope.prompts.answer import AnswerReader
+from lorascope.images.sample import data_url_of_word
 from lorascope.prompts.room import Room
 from lorascope.prompts.style import PromptStyle
+from lorascope.settings import Settings
 
 MAX_CHARACTERS_PER_TOKEN = 64  # Text that is longer on average is refused without tokenizing.
 PREVIEW_CONTEXTS = 4  # A preview also measures prompts that are this many times too long.
-
-
-@dataclass(frozen=True)
-class PreparedChat:
-    model: str
-    adapter: EngineAdapter | None
-    style: PromptStyle
-    prompt: Prompt
-    sampling: Sampling  # With the model's own stops added.
-    dropped_images: int
+DEFAULT_LOOP_GUARD = LoopGuard(min_pattern=8, max_pattern=128, count=8)
 
 
 @dataclass(frozen=True)
 class Reply:
     id: str
-    prepared: PreparedChat
+    jobs: Sequence[Job]  # One for each prompt.
     usage: Usage  # Complete when `outputs` is exhausted.
     outputs: AsyncIterator[Output]
 
 
 @dataclass(frozen=True)
 class Pipeline:
+    settings: Settings
     engine: Engine
     adapters: AdapterRegistry
     images: ImageLoader
     style: PromptStyle
-    default_model: str
-    drops_oldest_images: bool = False
+    tool_parser: Callable[[str], ToolParser]  # By name. It blocks.
+    grammars: Grammars = field(default_factory=Grammars)
 
     @asynccontextmanager
-    async def answer(self, chat: Chat) -> AsyncIterator[Reply]:
+    async def answer(self, request: Chat | Completion) -> AsyncIterator[Reply]:
         """Entering raises every fault of the request. Leaving frees whatever it holds."""
-        request_id = uuid.uuid4().hex
-        async with self.adapters.lease(chat.model) as version, AsyncExitStack() as stack:
-            prepared = await self._prepare(chat, version, self._room_for(chat))
-            choices = []
-            for index in range(chat.sampling.n):
-                stack.push_async_callback(self.engine.abort, f"{request_id}-{index}")
-                choices.append(await self._start_choice(f"{request_id}-{index}", index, prepared))
-            usage = Usage(prepared.prompt.length, sum(prepared.prompt.image_tokens))
-            async with aclosing(_interleaved(choices, usage)) as outputs:
-                yield Reply(request_id, prepared, usage, outputs)
+        request_id, room = uuid.uuid4().hex, self._room_for(request.sampling)
+        async with self.adapters.lease(request.model) as version:
+            if isinstance(request, Chat):
+                jobs = [await self._constrained(await self._chat_job(request, version, room))]
+            else:
+                jobs = await self._completion_jobs(request, version, room)
+            usage = Usage.of([job.prompt for job in jobs], request.sampling.n)
+            async with generate(self.engine, request_id, jobs, usage) as outputs:
+                yield Reply(request_id, jobs, usage, outputs)
 
-    async def preview(self, chat: Chat) -> PreparedChat:
+    async def preview(self, chat: Chat) -> Job:
         async with self.adapters.lease(chat.model) as version:
             with suppress(ContextLengthError):
-                return await self._prepare(chat, version, self._room_for(chat))
-            return await self._prepare(chat, version, self._preview_room)
+                return await self._chat_job(chat, version, self._room_for(chat.sampling))
+            return await self._chat_job(chat, version, self._preview_room)
 
     async def tokenize(self, model: str | None, text: str, add_special_tokens: bool) -> list[int]:
-        """Unlike a message, `text` may hold control tokens."""
-        self._preview_room.check(len(text) // MAX_CHARACTERS_PER_TOKEN)
         async with self.adapters.lease(model):
-            return await asyncio.to_thread(self.style.encoder.encode_raw, text, add_special_tokens)
+            return await self._encode_raw(text, add_special_tokens, self._preview_room)
 
-    def _room_for(self, chat: Chat) -> Room:
-        asked = chat.sampling.max_tokens
-        answer = asked or max(chat.sampling.min_tokens, 1)
-        return Room(self.engine.max_model_len, answer, is_answer_open=asked is None)
+    async def warm_up(self) -> None:
+        """The first requests pay for kernels and caches, and show whether the engine works."""
+        brief = Sampling(max_tokens=2, ignore_eos=True)
+        picture = ImageRef(data_url_of_word("WARM"), "low", "warm-up")
+        parts = (picture, "Hi") if self.images.budget.count else ("Hi",)
+        for model in [None, *islice(self.adapters.served, 1)]:
+            chat = Chat(model, (Message("user", parts),), brief)
+            with suppress(ContextLengthError):
+                async with self.answer(chat) as reply:
+                    async for _ in reply.outputs:
+                        pass
+
+    def _room_for(self, sampling: Sampling) -> Room:
+        answer = sampling.max_tokens or max(sampling.min_tokens, 1)
+        return Room(self.engine.max_model_len, answer, is_answer_open=sampling.max_tokens is None)
 
     @property
     def _preview_room(self) -> Room:
         return Room(self.engine.max_model_len, contexts=PREVIEW_CONTEXTS)
 
-    async def _prepare(self, sent: Chat, version: Version | None, room: Room) -> PreparedChat:
-        chat = self._within_image_limit(sent)
+    async def _chat_job(self, sent: Chat, version: Version | None, room: Room) -> Job:
+        chat, style = self._within_image_limit(sent), self._style_of(version)
+        room = replace(room, param=chat.param)
         room.check(chat.characters // MAX_CHARACTERS_PER_TOKEN)
-        style = version.compiled.style if version else self.style
-        return PreparedChat(
-            model=chat.model or self.default_model,
-            adapter=version.in_engine if version else None,
-            style=style,
-            prompt=await self._build_prompt(chat, style, room),
-            sampling=style.with_own_stops(chat.sampling),
+        draft = await asyncio.to_thread(
+            style.draft, chat.messages, chat.ending, chat.tools.offered, chat.template_variables
+        )
+        images = await self.images.load(chat.images, style, room.after(draft.text_tokens))
+        return replace(
+            self._job(chat, version, draft.fill(images)),
+            starts_turn=chat.ending == "answer",
+            tools=chat.tools,
             dropped_images=len(sent.images) - len(chat.images),
         )
+
+    async def _completion_jobs(
+        self, completion: Completion, version: Version | None, room: Room
+    ) -> list[Job]:
+        jobs, room = [], replace(room, param="prompt")
+        for given in completion.prompts:
+            if isinstance(given, str):
+                text, ids = (
+                    given,
+                    await self._encode_raw(given, completion.add_special_tokens, room),
+                )
+                room.check(len(ids))
+            else:
+                room.check(len(given))
+                text, ids = self.style.spelling.text(given), list(given)
+            if not ids:
+                raise RequestError("The prompt has no tokens: send some text.", "prompt")
+            prompt = Prompt(text, (TextChunk(tuple(ids)),))
+            jobs.append(await self._constrained(self._job(completion, version, prompt)))
+        return jobs
+
+    async def _encode_raw(self, text: str, add_special_tokens: bool, room: Room) -> list[int]:
+        """Unlike a message, `text` may hold control tokens."""
+        room.check(len(text) // MAX_CHARACTERS_PER_TOKEN)
+        return await asyncio.to_thread(self.style.encoder.encode_raw, text, add_special_tokens)
+
+    def _style_of(self, version: Version | None) -> PromptStyle:
+        return version.compiled.style if version else self.style
+
+    def _job(self, request: Chat | Completion, version: Version | None, prompt: Prompt) -> Job:
+        style, sampling = self._style_of(version), request.sampling
+        if self.settings.stop_loops and not sampling.loop_guard and not sampling.ignore_eos:
+            sampling = replace(sampling, loop_guard=DEFAULT_LOOP_GUARD)
+        return Job(
+            model=request.model or self.settings.base_names[0],
+            adapter=version.in_engine if version else None,
+            style=style,
+            prompt=prompt,
+            sampling=style.with_own_stops(sampling),
+        )
+
+    async def _constrained(self, job: Job) -> Job:
+        """With the grammar or the parser that its format and its tools call for."""
+        sampling, style = job.sampling, job.style
+        if sampling.constraint or job.tools.is_required:
+            lead = " " if job.starts_turn and style.answers_start_with_space else ""
+            grammar = await self.grammars.compile(sampling.constraint, job.tools, lead)
+            # Inside a JSON string, the spelling of an end marker is just text.
+            stop = tuple(stop for stop in sampling.stop if stop not in style.stop_markers)
+            return replace(job, sampling=replace(sampling, grammar=grammar, stop=stop))
+        if not job.tools.allowed:
+            return job
+        if style.tool_format is None:
+            raise UnsupportedError(
+                "This model has no known format for tool calls, so it cannot choose whether to "
+                'make one: send "tool_choice": "required" or a named function, or start the '
+                "server with --tool-call-parser.",
+                "tool_choice",
+            )
+        parser = await asyncio.to_thread(self.tool_parser, style.tool_format)
+        # Some formats mark a call with control tokens.
+        sampling = replace(sampling, skip_special_tokens=False)
+        return replace(job, sampling=sampling, tool_parser=parser)
 
     def _within_image_limit(self, chat: Chat) -> Chat:
         images, limit = chat.images, self.images.budget.count
@@ -100,52 +181,11 @@ class Pipeline:
             return chat
         if not limit:
             raise RequestError("This model takes no images: send text only.", images[0].param)
-        if not self.drops_oldest_images:
+        if not self.settings.drop_oldest_images:
             raise RequestError(
                 f"The request has {len(images)} images, counting those in earlier turns, and the "
                 f"limit is {limit}: send fewer, or start the server with --drop-oldest-images or "
                 "a higher --limit-mm-per-prompt.",
-                "messages",
+                chat.param,
             )
         return chat.without(set(images[:-limit]))
-
-    async def _build_prompt(self, chat: Chat, style: PromptStyle, room: Room) -> Prompt:
-        draft = await asyncio.to_thread(style.draft, chat.messages, chat.add_generation_prompt)
-        return draft.fill(await self.images.load(chat.images, style, room.after(draft.text_tokens)))
-
-    async def _start_choice(
-        self, choice_id: str, index: int, prepared: PreparedChat
-    ) -> AsyncIterator[Output]:
-        sampling = prepared.sampling
-        if sampling.seed is not None:
-            sampling = replace(sampling, seed=sampling.seed + index)
-        steps = await self.engine.submit(choice_id, prepared.prompt, sampling, prepared.adapter)
-        return self._read_choice(choice_id, steps, AnswerReader(index, prepared.style, sampling))
-
-    async def _read_choice(
-        self, choice_id: str, steps: AsyncIterator[Step], reader: AnswerReader
-    ) -> AsyncIterator[Output]:
-        async for step in steps:
-            output = reader.read(step)
-            if output.finish_reason and not step.finish_reason:  # It met a stop string.
-                await self.engine.abort(choice_id)
-            yield output
-
-
-async def _interleaved(
-    choices: Sequence[AsyncIterator[Output]], usage: Usage
-) -> AsyncGenerator[Output, None]:
-    waiting = {asyncio.ensure_future(anext(choice)): choice for choice in choices}
-    try:
-        while waiting:
-            done, _ = await asyncio.wait(waiting, return_when=asyncio.FIRST_COMPLETED)
-            for future in done:
-                output, choice = future.result(), waiting.pop(future)
-                if output.finish_reason is None:
-                    waiting[asyncio.ensure_future(anext(choice))] = choice
-                usage.count(output)
-                yield output
-    finally:
-        for future in waiting:
-            future.cancel()
-        await asyncio.gather(*waiting, return_exceptions=True)

@@ -1,6 +1,7 @@
 """What `lorascope serve` can be told. Each field of `Settings` is a flag and a config key."""
 
 import json
+import re
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -16,6 +17,8 @@ from pydantic import (
 
 MAX_RANK = 1024
 MAX_NAME_LENGTH = 256
+MAX_KEY_LENGTH = 4096
+SECRET_FIELDS = ("api_key", "admin_key")
 
 
 def check_model_name(name: str) -> str:
@@ -25,6 +28,32 @@ def check_model_name(name: str) -> str:
             f"a name must have 1 to {MAX_NAME_LENGTH} printable characters and no comma"
         )
     return name
+
+
+def check_key(text: str) -> str:
+    key = text.strip()  # A secret made with `echo` ends in a newline.
+    if not re.fullmatch(rf"[!-~]{{1,{MAX_KEY_LENGTH}}}", key):
+        raise ValueError(f"a key must have 1 to {MAX_KEY_LENGTH} ASCII characters and no space")
+    return key
+
+
+def _key_as_text(value: Any) -> Any:
+    if not isinstance(value, str):  # YAML reads 0123 as 83.
+        raise ValueError("a key must be text, so put it in quotes")
+    return value
+
+
+def _words_or_json(value: Any) -> Any:
+    """vLLM takes these lists as one word of JSON."""
+    words = _as_list(value)
+    is_json = len(words) == 1 and str(words[0]).lstrip().startswith("[")
+    return json.loads(words[0]) if is_json else words
+
+
+def _existing_file(path: Path) -> Path:
+    if not path.expanduser().is_file():
+        raise ValueError("there is no such file")
+    return path.expanduser()
 
 
 def _as_list(value: Any) -> Any:
@@ -47,6 +76,10 @@ def _host_name(text: str) -> str:
 Domain = Annotated[str, AfterValidator(_host_name)]
 ModelName = Annotated[str, AfterValidator(check_model_name)]
 Folder = Annotated[Path, AfterValidator(_existing_folder)]
+File = Annotated[Path, AfterValidator(_existing_file)]
+Key = Annotated[str, BeforeValidator(_key_as_text), AfterValidator(check_key)]
+Words = Annotated[tuple[str, ...], BeforeValidator(_words_or_json)]
+Seconds = Annotated[float, Field(gt=0, le=86_400)]
 OneOrMore = BeforeValidator(_as_list)
 
 
@@ -85,6 +118,10 @@ class Settings(Strict):
     chat_template: str | None = Field(
         None, description="a Jinja template, or its file, to use instead of the model's"
     )
+    tool_call_parser: str | None = Field(
+        None, description='vLLM\'s parser for "tool_choice": "auto" (default: the family\'s)'
+    )
+    stop_loops: bool = Field(False, description="end an answer that has begun to repeat itself")
     lora_modules: Annotated[tuple[LoraModule, ...], OneOrMore] = Field(
         (), description="adapters to serve, each as NAME=PATH"
     )
@@ -127,6 +164,38 @@ class Settings(Strict):
     in_flight_gib: float = Field(
         2, gt=0, allow_inf_nan=False, description="memory for all requests' bodies and image files"
     )
+    max_requests: int | None = Field(
+        None, ge=1, description="choices in flight before a 429 (default: twice --max-num-seqs)"
+    )
+    client_timeout_seconds: Seconds = Field(
+        30, description="how long a client may pause while it sends or reads"
+    )
+    stall_seconds: Seconds = Field(
+        300, description="how long the engine may make no progress before the server exits"
+    )
+    drain_seconds: float = Field(
+        120, ge=0, le=86_400, description="how long requests in flight may go on after SIGTERM"
+    )
+    request_log: bool = Field(True, description="write a line of JSON for each request")
+    api_key: Annotated[tuple[Key, ...], OneOrMore] = Field(
+        (), repr=False, description="keys, of which clients must send one (or set VLLM_API_KEY)"
+    )
+    api_key_file: Path | None = Field(None, description="a file of such keys, one on each line")
+    admin_key: Annotated[tuple[Key, ...], OneOrMore] = Field(
+        (), repr=False, description="keys for loading and unloading adapters"
+    )
+    admin_key_file: Path | None = Field(None, description="a file of such keys, one on each line")
+    ssl_certfile: File | None = Field(None, description="serve HTTPS with this PEM certificate")
+    ssl_keyfile: File | None = Field(None, description="its private key")
+    ssl_ca_certs: File | None = Field(None, description="authorities for clients' certificates")
+    ssl_cert_reqs: int = Field(
+        0, ge=0, le=2, description="clients' certificates are 0: unused, 1: optional, 2: required"
+    )
+    allowed_origins: Words = Field((), description="web origins that may call the server, or *")
+    allowed_methods: Words = Field(("*",), description="the methods that they may use")
+    allowed_headers: Words = Field(("*",), description="the headers that they may send")
+    allow_credentials: bool = Field(False, description="let them send cookies")
+    headless: bool = Field(False, description="only run workers, for the node of --node-rank 0")
 
     @property
     def base_names(self) -> tuple[str, ...]:
@@ -138,6 +207,14 @@ class Settings(Strict):
         for name in names:
             if names.count(name) > 1:
                 raise ValueError(f"the name {name!r} is given twice: rename one of the two")
+        return self
+
+    @model_validator(mode="after")
+    def _tls_is_complete(self) -> Self:
+        if (self.ssl_keyfile or self.ssl_ca_certs or self.ssl_cert_reqs) and not self.ssl_certfile:
+            raise ValueError("TLS needs --ssl-certfile")
+        if self.ssl_cert_reqs and not self.ssl_ca_certs:
+            raise ValueError("--ssl-cert-reqs needs --ssl-ca-certs")
         return self
 
 

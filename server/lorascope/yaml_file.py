@@ -1,5 +1,6 @@
 """Reading the YAML files that users write."""
 
+import re
 from pathlib import Path
 from typing import Any
 
@@ -35,8 +36,12 @@ def read_yaml(path: Path) -> dict[str, Any]:
         document = yaml.load(content, _Loader) or {}  # From bytes, it detects the encoding.
     except OSError as error:
         raise StartupError(f"Cannot read {path}: {error.strerror}.") from error
+    except yaml.MarkedYAMLError as error:  # Its own text shows the line, which may hold a key.
+        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        problem = re.sub(r"['\"].{4,}", "...", error.problem or "")
+        raise StartupError(f"{path} is not valid YAML, in line {line}: {problem}.") from None
     except (yaml.YAMLError, ValueError, RecursionError) as error:
         raise StartupError(f"{path} is not valid YAML: {' '.join(str(error).split())}.") from error
     if not isinstance(document, dict):
-        raise StartupError(f"{path} must hold lines of `key: value`, not {quoted(document)}.")
+        raise StartupError(f"{path} must hold lines of `key: value`: correct it.")
     return {normal_key(key): value for key, value in document.items()}

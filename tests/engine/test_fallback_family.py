@@ -3,7 +3,6 @@
 import signal
 
 import openai
-import psutil
 import pytest
 import torch
 import yaml
@@ -13,7 +12,7 @@ from transformers import Qwen2Config, Qwen2ForCausalLM
 from tests.support.kinds import lora
 from tests.support.pictures import blotches, user
 from tests.support.reference import TOLERANCE, Vocabulary
-from tests.support.server import eventually, serving
+from tests.support.server import await_the_end_of, eventually, serving
 from tests.support.tiny_idefics3 import randomize
 from tests.support.tokenizers import byte_tokenizer
 
@@ -114,19 +113,12 @@ def test_a_picture_is_refused(server):
         server.chat("base", [user(blotches(0))])
 
 
-def test_sigterm_finishes_the_stream_and_leaves_no_child(server):
-    children = psutil.Process(server.process.pid).children(recursive=True)
-    stream = server.chat("base", MESSAGES, stream=True, max_tokens=500, ignore_eos=True)
+def test_sigterm_fails_readiness_finishes_the_stream_and_leaves_no_child(server):
+    children = server.descendants()
+    stream = server.chat("base", MESSAGES, stream=True, max_tokens=1500, ignore_eos=True)
     next(stream)
     server.process.send_signal(signal.SIGTERM)
+    eventually(lambda: "shutting down" in server.http.get("/ready").text)
     assert list(stream)[-1].choices[0].finish_reason == "length"
     assert server.process.wait(60) == 0
-    assert children
-    eventually(lambda: not any(map(is_running, children)))
-
-
-def is_running(process):
-    try:
-        return process.status() != psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return False
+    await_the_end_of(children)

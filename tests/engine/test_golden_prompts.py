@@ -9,9 +9,9 @@ import pytest
 from lorascope.core import Sampling, Step
 from lorascope.engine.environment import prepare_environment
 from lorascope.engine.plan import EnginePlan
+from lorascope.generation.answer import AnswerReader
 from lorascope.images.prepare import Form, Preparer
 from lorascope.images.sources import ImageFile
-from lorascope.prompts.answer import AnswerReader
 from lorascope.prompts.style import PromptStyle
 from lorascope.settings import EngineFlags, Settings
 from tests.support.pictures import blotches, encoded
@@ -204,7 +204,7 @@ def test_text_that_spells_control_tokens_stays_text(model):
 
 def test_answers_are_decoded_exactly(model):
     asked = model.style.draft([said("user", "Hi")]).ids
-    answered = model.style.draft([said("user", "Hi"), said("assistant", QUESTION)], False).ids
+    answered = model.style.draft([said("user", "Hi"), said("assistant", QUESTION)], "closed").ids
     shared = next((n for n, token in enumerate(asked) if token != answered[n]), len(asked))
     reader = AnswerReader(0, model.style, model.style.with_own_stops(Sampling()))
     text = ""

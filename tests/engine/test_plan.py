@@ -10,6 +10,7 @@ from lorascope.cli import options
 from lorascope.engine.environment import prepare_environment
 from lorascope.engine.flags import parse_engine_flags
 from lorascope.engine.plan import EnginePlan
+from lorascope.engine.tool_parsers import VllmToolParser
 from lorascope.errors import StartupError
 from lorascope.settings import EngineFlags, Settings
 from tests.support.flags import resolve
@@ -49,6 +50,7 @@ def test_spellings_of_the_image_limit(words):
         ("--max-model-len=long", "--max-model-len"),
         ("--limit-mm-per-prompt=16", "write image=16"),
         ("--lora-dtype=float16", "does not support --lora-dtype"),
+        ("--root-path=/llm", "does not support --root-path"),
     ],
 )
 def test_a_bad_engine_flag(word, message):
@@ -71,6 +73,29 @@ def test_options_that_would_bypass_the_plugin(words, message, tiny_model):
     plan = EnginePlan(Settings(model=str(tiny_model)), EngineFlags(command_line=tuple(words)))
     with pytest.raises(StartupError, match=message):
         plan.vllm_config(CAPACITY)
+
+
+def test_a_command_line_for_vllm_serve_works_as_typed():
+    settings, flags = resolve(
+        *("--model", "m", "--served-model-name", "a", "b", "--api-key=secret"),
+        *("--enable-lora", "--lora-modules", "line_items=checkpoint-786/", "--max-model-len", "8k"),
+        *("--enable-auto-tool-choice", "--tool-call-parser", "hermes", "--trust_remote_code"),
+        *("--allowed-origins", '["*"]', "--uvicorn-log-level", "warning", "--disable-log-requests"),
+    )
+    assert (settings.api_key, settings.allowed_origins) == (("secret",), ("*",))
+    assert parse_engine_flags(flags, ".").max_model_len == 8000
+
+
+def test_a_wrong_value_in_a_config_file_is_named_with_its_key():
+    with pytest.raises(StartupError, match=r"--max-num-seqs.*many"):
+        parse_engine_flags(EngineFlags({"max_num_seqs": "many"}), ".")
+    with pytest.raises(StartupError, match="Did you mean '--max-num-seqs'"):
+        parse_engine_flags(EngineFlags({"max_num_seq": 4}), ".")
+
+
+def test_a_misspelt_tool_parser():
+    with pytest.raises(StartupError, match="Did you mean 'hermes'"):
+        VllmToolParser(None, "hermez")
 
 
 @pytest.mark.parametrize("file", CONFIGS, ids=lambda file: file.stem)

@@ -6,6 +6,7 @@ import re
 from vllm.model_executor.layers import linear, logits_processor
 from vllm.multimodal import parse
 from vllm.transformers_utils import config
+from vllm.v1 import structured_output
 from vllm.v1.engine import input_processor
 from vllm.v1.worker import gpu_model_runner, lora_model_runner_mixin
 
@@ -39,6 +40,16 @@ def test_images_are_encoded_through_embed_multimodal():
 def test_the_runner_winds_back_the_seeds_of_half_read_prompts():
     assert "self.discard_request_mask.np[:num_reqs]" in RUNNER
     assert "gen = self.input_batch.generators.get(int(i))" in RUNNER
+
+
+def test_the_scheduler_builds_its_grammar_backend_by_a_module_level_name():
+    assert "self.backend = GuidanceBackend(" in inspect.getsource(structured_output)
+    assert "self.structured_outputs_config," in inspect.getsource(input_processor)
+
+
+def test_prompts_are_scored_by_one_method_of_the_runner():
+    assert "self._get_prompt_logprobs_dict(" in RUNNER
+    assert "start_idx = request.num_computed_tokens" in RUNNER
 
 
 def test_the_encoders_cache_size_can_be_read():

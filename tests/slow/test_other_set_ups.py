@@ -55,4 +55,4 @@ def test_the_daemon_does_not_start_without_its_plugin(tiny_model, peft_adapters)
     )
     assert result.returncode == 2
     assert "add 'lorascope' to it" in result.stderr
-    assert "is ready" not in result.stdout
+    assert "is ready" not in result.stderr

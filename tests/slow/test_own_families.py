@@ -122,7 +122,7 @@ class TestInternVLOnInternLM2(InternVL):
     }
     flags = (
         "--max_model_len=8192 --trust_remote_code --limit-mm-per-prompt 'image=16' "
-        "--gpu_memory_utilization 0.95"
+        "--gpu_memory_utilization 0.95 --api-key=none"
     )
 
 

@@ -37,6 +37,10 @@ def check_end_of_turn(server, token):
     [chunk] = server.chat("base", TEXT, logit_bias=forced, stream=True)
     assert (whole.message.content, whole.finish_reason) == ("", "stop")
     assert (chunk.choices[0].delta.content, chunk.choices[0].finish_reason) == ("", "stop")
+    # Under a grammar that could go on, with this family's kind of tokenizer.
+    held = {"structured_outputs": {"regex": "a 你[a-z]+"}, "max_tokens": 20}
+    choice = server.chat("base", TEXT, logit_bias=forced, **held).choices[0]
+    assert (choice.message.content[:3], choice.finish_reason) == ("a 你", "stop")
 
 
 def check_odd_sizes(server):

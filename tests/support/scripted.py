@@ -1,6 +1,7 @@
 """The real HTTP server in front of an engine that follows a script, for quick protocol tests."""
 
 import asyncio
+import re
 import socket
 import threading
 from contextlib import contextmanager
@@ -9,13 +10,18 @@ import uvicorn
 
 from lorascope.adapters.folders import AdapterFolders
 from lorascope.adapters.registry import AdapterRegistry
-from lorascope.api.routes import Routes, create_api
-from lorascope.core import GIB, ImageBudget, ImageChunk, Step
+from lorascope.adapters.watcher import Watcher
+from lorascope.api.application import create_application
+from lorascope.api.routes import Routes
+from lorascope.api.server import configure
+from lorascope.core import GIB, CallPiece, ImageBudget, ImageChunk, Step
 from lorascope.engine.interface import AdapterCapacity
 from lorascope.images.loader import image_loader
+from lorascope.in_flight import RequestsInFlight
+from lorascope.keys import Keys
 from lorascope.pipeline import Pipeline
-from lorascope.protocol.models import BaseModelCard
 from lorascope.settings import Settings
+from lorascope.status import Status
 from tests.support.server import Client
 
 CAPACITY = AdapterCapacity(
@@ -25,14 +31,14 @@ FOREVER = object()
 
 
 class ScriptedEngine:
-    """Answers with `script`: tokens, then perhaps an exception to raise or FOREVER to hang."""
+    """Answers with `script`: tokens or lists of them, then perhaps an exception, or FOREVER."""
 
-    max_model_len = 500
     budget = ImageBudget(count=3, tokens=100)
-    is_alive = True
+    failure = None
 
     def __init__(self, script=(65,)):
         self.script = script
+        self.max_model_len = 500
         self.submitted = []
         self.prepared = []
         self.running = set()
@@ -54,7 +60,8 @@ class ScriptedEngine:
             if isinstance(item, Exception):
                 raise item
             reason = "length" if position == len(self.script) else None
-            yield Step([item], [{item: -0.5, 0: float("-inf")}], reason)
+            tokens = item if isinstance(item, list) else [item]
+            yield Step(tokens, [{token: -0.5, 0: float("-inf")} for token in tokens], reason)
 
     async def abort(self, request_id):
         self.running.discard(request_id)
@@ -66,22 +73,38 @@ class ScriptedEngine:
         self.adapters.remove(adapter.id)
 
 
+class TaggedCalls:
+    """Reads <call>NAME ARGUMENTS</call>."""
+
+    opener = "<call>"
+
+    def __init__(self, name):
+        pass
+
+    def parse(self, text, tools):
+        calls = re.findall(r"<call>(\w+) (.*?)</call>", text)
+        return "", [CallPiece(index, *call) for index, call in enumerate(calls)]
+
+
 @contextmanager
 def scripted_server(engine, style, compiler, roots=(), is_loopback_only=True, **flags):
-    settings = Settings(model="tiny", allow_private_media=True, **flags)
+    settings = Settings(model="tiny", served_model_name="base", allow_private_media=True, **flags)
     with (
         image_loader(settings, engine) as images,
         socket.create_server(("127.0.0.1", 0)) as listener,
     ):
         registry = AdapterRegistry(engine, compiler, CAPACITY, ["base"])
-        pipeline = Pipeline(engine, registry, images, style, "base", settings.drop_oldest_images)
-        card = BaseModelCard(("base",), "tiny", engine.max_model_len, 0)
-        api = create_api(Routes(pipeline, card, AdapterFolders(roots), is_loopback_only))
-        server = uvicorn.Server(uvicorn.Config(api, log_level="critical", lifespan="off"))
+        pipeline = Pipeline(settings, engine, registry, images, style, TaggedCalls)
+        status, requests = Status(), RequestsInFlight(settings.max_requests or 1000)
+        status.turn_ready()
+        routes = Routes.of(pipeline, Watcher(AdapterFolders(roots), registry), status, requests)
+        application = create_application(routes, Keys.read(settings), is_loopback_only)
+        server = uvicorn.Server(configure(application, settings))
         thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
         thread.start()
         try:
-            yield Client(f"http://127.0.0.1:{listener.getsockname()[1]}")
+            scheme = "https" if settings.ssl_certfile else "http"
+            yield Client(f"{scheme}://127.0.0.1:{listener.getsockname()[1]}")
         finally:
             server.should_exit = server.force_exit = True
             thread.join()

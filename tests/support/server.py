@@ -2,8 +2,10 @@
 
 import os
 import re
+import socket
 import subprocess
 import sys
+import threading
 import time
 from contextlib import contextmanager
 from pathlib import Path
@@ -11,19 +13,40 @@ from tempfile import TemporaryDirectory
 
 import httpx
 import openai
+import psutil
 from prometheus_client.parser import text_string_to_metric_families
 
 LORASCOPE = str(Path(sys.executable).with_name("lorascope"))
 START_SECONDS = 600
 
 
+def bearer(key):
+    return {"authorization": f"Bearer {key}"}
+
+
+def error_of(response):
+    error = response.json()["error"]
+    assert set(error) == {"message", "type", "param", "code"}
+    return response.status_code, error["param"], error["code"]
+
+
 class Client:
-    def __init__(self, url):
+    def __init__(self, url, key="none"):
         self.url = url
-        self.http = httpx.Client(base_url=url, timeout=300)
-        self.sdk = openai.OpenAI(
-            base_url=f"{url}/v1", api_key="none", max_retries=0, _strict_response_validation=True
-        )
+        self.http = httpx.Client(base_url=url, timeout=300, headers=bearer(key))
+        self.sdk_options = {"base_url": f"{url}/v1", "api_key": key, "max_retries": 0}
+        self.sdk = openai.OpenAI(**self.sdk_options, _strict_response_validation=True)
+        # The SDK's types for text completions lack nulls that OpenAI itself sends.
+        self.lax_sdk = openai.OpenAI(**self.sdk_options)
+
+    def raw(self, head, body=b""):
+        """A socket on which a request has been begun by hand, with little room for the reply."""
+        connection = socket.socket()
+        connection.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
+        connection.settimeout(60)
+        connection.connect(("127.0.0.1", self.http.base_url.port))
+        connection.sendall(head.replace("\n", "\r\n").encode() + body)
+        return connection
 
     def chat(self, model, messages, **fields):
         """Greedy and short unless told otherwise. vLLM's own fields may be given by name."""
@@ -50,42 +73,87 @@ class Client:
         families = text_string_to_metric_families(self.http.get("/metrics").text)
         return [sample for family in families for sample in family.samples if sample.name == name]
 
-    def metric(self, name):
-        return sum(sample.value for sample in self.samples(name))
+    def metric(self, name, **labels):
+        samples = self.samples(name)
+        return sum(s.value for s in samples if labels.items() <= s.labels.items())
+
+    @contextmanager
+    def watching_batches(self):
+        """Collects the sets of adapters that run together, as a gateway would see them."""
+        seen, is_over = [], threading.Event()
+
+        def watch():
+            while not is_over.wait(0.02):
+                running = re.findall(
+                    'running_lora_adapters="(.*?)"', self.http.get("/metrics").text
+                )
+                seen.extend(set(names.split(",")) for names in running)
+
+        watcher = threading.Thread(target=watch)
+        watcher.start()
+        try:
+            yield seen
+        finally:
+            is_over.set()
+            watcher.join()
 
 
 class Server(Client):
-    def __init__(self, url, process, log):
-        super().__init__(url)
+    def __init__(self, process, log, key="none"):
         self.process = process
         self.log = log
+        super().__init__(self.await_line(r"Listening on (\S+)\.")[1], key)
+
+    def await_line(self, pattern):
+        def found():
+            assert self.process.poll() is None, "The server exited."
+            return re.search(pattern, self.log.read_text())
+
+        return eventually(found, START_SECONDS)
+
+    def descendants(self):
+        return psutil.Process(self.process.pid).children(recursive=True)
+
+    def engine_process(self):
+        return next(child for child in self.descendants() if "EngineCor" in child.name())
+
+    def memory(self):
+        processes = [psutil.Process(self.process.pid), self.engine_process()]
+        return sum(process.memory_info().rss for process in processes)
+
+    def await_readiness(self):
+        self.await_line("Lorascope is ready")
 
 
 @contextmanager
-def serving(*arguments, **environment):
+def starting(*arguments, key="none", command=(LORASCOPE,), **environment):
+    port = () if "--port" in arguments else ("--port", "0")
     with TemporaryDirectory() as scratch:
         log = Path(scratch, "log")
         with log.open("w") as file:
             process = subprocess.Popen(
-                [LORASCOPE, "serve", *map(str, arguments), "--port", "0"],
+                [*command, "serve", *map(str, arguments), *port],
                 stdout=file,
                 stderr=file,
                 env=os.environ | environment,
             )
-
-        def announced_url():
-            assert process.poll() is None, f"The server exited:\n{log.read_text()}"
-            return re.search(r"ready at (http://\S+)/v1", log.read_text())
-
         try:
-            yield Server(eventually(announced_url, START_SECONDS)[1], process, log)
+            yield Server(process, log, key)
         finally:
             process.terminate()
             try:
                 process.wait(60)
             finally:
                 process.kill()
-                print(log.read_text())
+                lines = log.read_text().splitlines()
+                print(*(line for line in lines if not line.startswith('{"time"')), sep="\n")
+
+
+@contextmanager
+def serving(*arguments, **options):
+    with starting(*arguments, **options) as server:
+        server.await_readiness()
+        yield server
 
 
 def eventually(probe, seconds=60):
@@ -95,3 +163,19 @@ def eventually(probe, seconds=60):
         assert time.monotonic() < deadline, f"Still false after {seconds} seconds."
         time.sleep(0.02)
     return value
+
+
+def await_the_end_of(processes):
+    def is_running(process):
+        try:
+            return process.status() != psutil.STATUS_ZOMBIE
+        except psutil.NoSuchProcess:
+            return False
+
+    assert processes
+    eventually(lambda: not any(map(is_running, processes)), 15)
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]

@@ -6,9 +6,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from lorascope.checkpoint.spelling import Spelling
 from lorascope.core import Sampling, Step
-from lorascope.prompts.answer import AnswerReader, StopFilter
-from lorascope.prompts.spelling import Spelling
+from lorascope.generation.answer import AnswerReader, StopFilter
 from tests.support.styles import style_of
 
 
@@ -42,7 +42,7 @@ def test_text_is_exact_however_its_bytes_are_split(style, text):
 def test_the_filter_stops_where_a_reader_of_single_characters_would(chunks, stops):
     stop_filter, whole, shown = StopFilter(stops), "".join(chunks), ""
     for chunk in chunks:
-        if not stop_filter.has_stopped:
+        if not stop_filter.found:
             shown += stop_filter.feed(chunk)
     ends = [
         (end, end - len(stop))
@@ -50,7 +50,7 @@ def test_the_filter_stops_where_a_reader_of_single_characters_would(chunks, stop
         for stop in stops
         if whole[:end].endswith(stop)
     ]
-    assert stop_filter.has_stopped == bool(ends)
+    assert bool(stop_filter.found) == bool(ends)
     assert shown + stop_filter.held == (whole[: min(ends)[1]] if ends else whole)
 
 

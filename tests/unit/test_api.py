@@ -12,38 +12,10 @@ from lorascope.errors import EngineError
 from tests.support.adapter_files import write_lora
 from tests.support.pictures import blotches, data_url, encoded, image_part, turn, user
 from tests.support.scripted import FOREVER, ScriptedEngine, scripted_server
-from tests.support.server import eventually
+from tests.support.server import error_of, eventually
 
 HI = [{"role": "user", "content": "Hi"}]
 CHAT = "/v1/chat/completions"
-
-
-@pytest.fixture(scope="module")
-def shared_engine():
-    return ScriptedEngine()
-
-
-@pytest.fixture(autouse=True)
-def engine(shared_engine):
-    shared_engine.__init__()
-    return shared_engine
-
-
-@pytest.fixture(scope="module")
-def root(tmp_path_factory):
-    return tmp_path_factory.mktemp("lora-dir")
-
-
-@pytest.fixture(scope="module")
-def client(shared_engine, style, compiler, root):
-    with scripted_server(shared_engine, style, compiler, [root]) as client:
-        yield client
-
-
-def error_of(response):
-    error = response.json()["error"]
-    assert set(error) == {"message", "type", "param", "code"}
-    return response.status_code, error["param"], error["code"]
 
 
 def with_image(url):
@@ -63,8 +35,8 @@ def with_image(url):
         ({"max_tokens": 0}, "max_tokens", None),
         ({"top_logprobs": 2}, "top_logprobs", None),
         ({"stop_token_ids": ["<|eot_id|>"]}, "stop_token_ids", None),
-        ({"tools": [{"type": "function"}]}, "tools", "unsupported_parameter"),
-        ({"response_format": {"type": "json_object"}}, "response_format", "unsupported_parameter"),
+        ({"tools": [{"type": "function"}]}, "tools[0].function", None),
+        ({"modalities": ["audio"]}, "modalities", "unsupported_parameter"),
         (
             {"messages": [user({"type": "file"})]},
             "messages[0].content[0].type",
@@ -123,7 +95,7 @@ def test_a_failure_in_mid_stream_raises_in_the_sdk(client, engine):
 
 def test_health_follows_the_engine(client, engine, monkeypatch):
     assert client.http.get("/health").status_code == 200
-    monkeypatch.setattr(engine, "is_alive", False)
+    monkeypatch.setattr(engine, "failure", "The engine has stopped.")
     assert error_of(client.http.get("/health")) == (503, None, "engine_unavailable")
 
 
@@ -220,11 +192,6 @@ def test_a_name_in_use(client, root):
     client.unload("taken")
 
 
-def test_a_server_open_to_the_network_does_not_load_adapters(engine, style, compiler, root):
-    with scripted_server(engine, style, compiler, [root], is_loopback_only=False) as client:
-        assert error_of(client.load("x", write_lora(root / "x"))) == (403, None, "forbidden")
-
-
 def test_events_are_ascii_so_that_no_client_splits_a_line(client, engine, style):
     engine.script = style.tokenizer.encode("a\u2028b")
     lines = client.http.post(CHAT, json={"messages": HI, "stream": True}).text.split("\n\n")
@@ -268,13 +235,6 @@ def test_bytes_in_flight_are_refused_from_the_header(engine, style, compiler):
             assert client.http.get("/health").status_code == 200
         engine.script = [65]
         eventually(lambda: client.http.post(CHAT, json=body).status_code == 200, 5)
-
-
-def test_a_stalled_upload_is_ended(client, monkeypatch):
-    monkeypatch.setattr(transport, "BODY_SECONDS", 0.05)
-    connection = http.client.HTTPConnection(client.url.removeprefix("http://"), timeout=30)
-    connection.request("POST", CHAT, b"{", {"content-length": 99})
-    assert b"The body took over" in connection.getresponse().read()
 
 
 def test_a_jpeg_over_the_pixel_limit_is_halved_unless_it_is_original(client, monkeypatch):

@@ -82,11 +82,6 @@ def test_bad_config_files(text, message, tmp_path):
         resolve("m", "--config", tmp_path / "c.yaml")
 
 
-def test_a_key_that_would_not_be_checked_is_refused():
-    with pytest.raises(StartupError, match="does not check keys"):
-        resolve("m", VLLM_API_KEY="secret")
-
-
 def test_a_port_in_use_fails_before_anything_loads(capsys, monkeypatch):
     monkeypatch.setattr("signal.signal", lambda *_: None)
     with socket.create_server(("127.0.0.1", 0)) as taken:

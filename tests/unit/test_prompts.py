@@ -115,7 +115,7 @@ def test_a_copy_of_the_tokenizers_template_does_not_replace_the_processors(style
 def test_a_training_template_gets_the_opening_of_the_answer(tiny_model):
     style, chat = style_of(tiny_model, template=LINES), [said("user", "Hi")]
     assert style.draft(chat).text == "user=Hi\nassistant="
-    assert style.draft(chat, add_generation_prompt=False).text == "user=Hi\n"
+    assert style.draft(chat, "closed").text == "user=Hi\n"
 
 
 @pytest.mark.parametrize(

@@ -100,11 +100,10 @@ class AdapterRegistry:
 
     @asynccontextmanager
     async def lease(self, name: str | None) -> AsyncIterator[Version | None]:
-        """Hold the current version of an adapter. The base model's names give None."""
-        if name is None or name in self._base_names:
+        """Hold the current version of an adapter."""
+        if (version := self.find(name)) is None:
             yield None
             return
-        version = self._find(name, "model")
         version.holders += 1
         try:
             if version.room:
@@ -112,6 +111,10 @@ class AdapterRegistry:
             yield version
         finally:
             await self._release(version)
+
+    def find(self, name: str | None) -> Version | None:
+        """The base model's names give None."""
+        return None if name is None or name in self._base_names else self._find(name, "model")
 
     def _find(self, name: str, param: str) -> Version:
         if name not in self._served:

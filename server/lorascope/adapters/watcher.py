@@ -4,14 +4,16 @@ import asyncio
 import logging
 from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 
-from lorascope.adapters.compiler import CompiledAdapter
+from lorascope.adapters.compiler import CompiledAdapter, Compiler
 from lorascope.adapters.folders import AdapterFolders
 from lorascope.adapters.registry import AdapterRegistry
 from lorascope.errors import (
     AdapterBudgetError,
     AdapterCopyError,
+    AdapterRefusedError,
     LorascopeError,
     ModelNotFoundError,
 )
@@ -19,31 +21,52 @@ from lorascope.errors import (
 log = logging.getLogger(__name__)
 
 
+@dataclass(frozen=True)
+class Found:
+    folder: Path
+    result: CompiledAdapter | AdapterRefusedError
+
+
+def compile_present(folders: AdapterFolders, compiler: Compiler) -> dict[str, Found]:
+    """Before the engine starts, so that it can make room for them."""
+    found = {}
+    for name, folder in folders.changes().items():
+        if folder is not None:
+            try:
+                found[name] = Found(folder, compiler.compile(str(folder)))
+            except AdapterRefusedError as error:
+                found[name] = Found(folder, error.with_traceback(None))
+    return found
+
+
 class Watcher:
     def __init__(self, folders: AdapterFolders, registry: AdapterRegistry) -> None:
-        self._folders = folders
+        self.folders = folders
         self._registry = registry
+        self.refused: set[str] = set()
         self._waiting: dict[str, tuple[Path, int]] = {}  # For memory, and what was in use then.
 
-    async def install(self, found: Mapping[str, CompiledAdapter]) -> None:
-        """Serve what was compiled before the engine started."""
-        for name, compiled in found.items():
+    async def install(self, found: Mapping[str, Found]) -> None:
+        for name, each in found.items():
             try:
-                await self._registry.install(name, compiled, may_displace=False)
+                if isinstance(each.result, AdapterRefusedError):
+                    raise each.result
+                await self._registry.install(name, each.result, may_displace=False)
             except LorascopeError as error:
-                self._note_refusal(name, Path(compiled.source), error)
+                self._note_refusal(name, each.folder, error)
 
     async def follow(self) -> None:
-        while self._folders.roots:
-            await asyncio.sleep(self._folders.quiet_seconds / 4)
+        while self.folders.roots:
+            await asyncio.sleep(self.folders.quiet_seconds / 4)
             await self.catch_up()
 
     async def catch_up(self) -> None:
         in_use = self._registry.replaced_values
         retries = {name: path for name, (path, then) in self._waiting.items() if in_use < then}
-        changes = retries | await asyncio.to_thread(self._folders.changes)
+        changes = retries | await asyncio.to_thread(self.folders.changes)
         for name, folder in changes.items():
             self._waiting.pop(name, None)
+            self.refused.discard(name)
             await (self._load(name, folder) if folder else self._unload(name))
 
     async def _load(self, name: str, folder: Path) -> None:
@@ -62,13 +85,14 @@ class Watcher:
     def _is_ours(self, name: str) -> bool:
         """A flag or a client may have given the name to an adapter from somewhere else."""
         version = self._registry.served.get(name)
-        own = (str(root / name) for root in self._folders.roots)
+        own = (str(root / name) for root in self.folders.roots)
         return version is not None and version.compiled.source in own
 
     def _note_refusal(self, name: str, folder: Path, error: LorascopeError) -> None:
+        self.refused.add(name)
         kept = " Its previous version stays in service." if name in self._registry.served else ""
         log.warning("Refused the adapter %r in %s. %s%s", name, folder, error, kept)
         if isinstance(error, AdapterBudgetError):
             self._waiting[name] = (folder, self._registry.replaced_values)
         if isinstance(error, AdapterCopyError):
-            self._folders.report_again(name)
+            self.folders.report_again(name)

@@ -1,10 +1,10 @@
 """The one table from errors to HTTP statuses, in OpenAI's shape."""
 
-from typing import Any
-
 from fastapi import Request
 from fastapi.responses import JSONResponse
 from starlette.exceptions import HTTPException
+from starlette.types import Scope
+from typing_extensions import TypedDict
 
 from lorascope import errors
 
@@ -19,30 +19,42 @@ STATUSES: dict[type[Exception], tuple[int, str | None]] = {
     errors.ImageTooLargeError: (400, "image_too_large"),
     errors.ImageDownloadError: (400, "failed_to_download_image"),
     errors.AdapterRefusedError: (400, "adapter_refused"),
+    errors.UnauthorizedError: (401, "invalid_api_key"),
     errors.ForbiddenError: (403, "forbidden"),
     errors.ModelNotFoundError: (404, "model_not_found"),
+    errors.SlowUploadError: (408, "request_timeout"),
     errors.BodyTooLargeError: (413, "request_too_large"),
     errors.OverloadedError: (429, "rate_limit_exceeded"),
     errors.EngineError: (503, "engine_unavailable"),
+    errors.NotReadyError: (503, "not_ready"),
 }
-UNEXPECTED = "The server failed on this request; its log has the cause."
+RECORD = "lorascope.record"  # The key of a request's `RequestRecord` in its scope.
 
 
-def describe(error: Exception) -> tuple[int, dict[str, Any]]:
-    known = next((STATUSES[kind] for kind in type(error).__mro__ if kind in STATUSES), None)
-    status, code = known or (500, None)
-    message = str(error) if known else UNEXPECTED
+class ErrorDetail(TypedDict):
+    message: str
+    type: str
+    param: str | None
+    code: str | None
+
+
+class ErrorReply(TypedDict):
+    error: ErrorDetail
+
+
+def report(error: Exception, scope: Scope) -> tuple[int, ErrorReply]:
+    """The status and the body for an error, which is also noted for the log and the metrics."""
+    known = (STATUSES[kind] for kind in type(error).__mro__ if kind in STATUSES)
+    (status, code), message = next(known, (500, None)), errors.public_message(error)
     if isinstance(error, HTTPException):
         status, message = error.status_code, f"{error.detail}: check the method and the path."
-    body = {
-        "message": message.encode(errors="replace").decode(),  # File names need not be UTF-8.
-        "type": "invalid_request_error" if status < 500 else "server_error",
-        "param": getattr(error, "param", None),
-        "code": code,
-    }
-    return status, {"error": body}
+    if record := scope.get(RECORD):
+        record.status, record.code = status, code
+    kind = "invalid_request_error" if status < 500 else "server_error"
+    param = getattr(error, "param", None)
+    return status, {"error": {"message": message, "type": kind, "param": param, "code": code}}
 
 
 async def error_response(request: Request, error: Exception) -> JSONResponse:
-    status, body = describe(error)
+    status, body = report(error, request.scope)
     return JSONResponse(body, status, getattr(error, "headers", None))

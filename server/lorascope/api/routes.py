@@ -1,27 +1,49 @@
-"""The routes."""
+"""What each route does. The first line of a docstring is its summary in the OpenAPI document."""
 
 import asyncio
-from dataclasses import dataclass
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from dataclasses import dataclass, replace
 from itertools import islice
+from typing import Any, TypeVar
 from urllib.parse import quote
 
-import prometheus_client
-from fastapi import FastAPI, Request, Response
-from fastapi.responses import JSONResponse, PlainTextResponse
-from starlette.exceptions import HTTPException
-from starlette.types import Send
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 
 from lorascope.adapters.folders import AdapterFolders
-from lorascope.api.errors import error_response
-from lorascope.api.transport import BodyLimits, WhileConnected, read_body, send_events, send_json
-from lorascope.errors import EngineError, ForbiddenError, LorascopeError, RequestError, quoted
-from lorascope.pipeline import Pipeline, PreparedChat
-from lorascope.protocol import chat_response
+from lorascope.adapters.watcher import Watcher
+from lorascope.api.transport import Channel
+from lorascope.errors import (
+    EngineError,
+    ForbiddenError,
+    NotReadyError,
+    RequestError,
+    UnsupportedError,
+    quoted,
+)
+from lorascope.generation.job import Job
+from lorascope.in_flight import RequestsInFlight
+from lorascope.metrics import Metrics, RequestRecord
+from lorascope.pipeline import Pipeline, Reply
+from lorascope.protocol import chat_response, completion_response, responses_events
 from lorascope.protocol.chat_request import ChatRequest
+from lorascope.protocol.completion_request import CompletionRequest
 from lorascope.protocol.inspection import TokenizeRequest, rendering
-from lorascope.protocol.models import BaseModelCard, LoadRequest, UnloadRequest, model_list
+from lorascope.protocol.models import (
+    BaseModelCard,
+    LoadRequest,
+    UnloadRequest,
+    model_card,
+    model_list,
+)
+from lorascope.protocol.parsing import Body
+from lorascope.protocol.responses_request import STATELESS, ResponsesRequest
+from lorascope.status import Status
 
 MAX_REPORTED_FIELDS = 16
+TEXT = "text/plain; charset=utf-8"
+
+Asking = TypeVar("Asking", ChatRequest, CompletionRequest, ResponsesRequest)
 
 
 @dataclass(frozen=True)
@@ -29,46 +51,72 @@ class Routes:
     pipeline: Pipeline
     base: BaseModelCard
     folders: AdapterFolders
-    is_loopback_only: bool
+    status: Status
+    requests: RequestsInFlight
+    metrics: Metrics
 
-    async def chat(self, request: Request) -> Response:
-        body = ChatRequest.parse(await read_body(request))
-        chat = body.to_core()
+    @classmethod
+    def of(
+        cls, pipeline: Pipeline, watcher: Watcher, status: Status, requests: RequestsInFlight
+    ) -> "Routes":
+        settings, adapters, images = pipeline.settings, pipeline.adapters.served, pipeline.images
+        metrics = Metrics(lambda name: name in adapters or name in settings.base_names)
+        gauge = metrics.add_gauge
+        gauge("places", "The limit on choices in flight.", lambda: requests.limit)
+        gauge("places_taken", "Choices of all requests in flight.", lambda: requests.taken)
+        gauge("in_flight_bytes", "Bodies and image files held.", lambda: images.in_flight.held)
+        gauge("image_cache_bytes", "Prepared images held.", lambda: images.cache.size)
+        gauge("adapters", "Adapters in service.", lambda: len(adapters))
+        gauge("refused_adapters", "Folders whose content is refused.", lambda: len(watcher.refused))
+        length = pipeline.engine.max_model_len
+        base = BaseModelCard(settings.base_names, settings.model, length, int(time.time()))
+        return cls(pipeline, base, watcher.folders, status, requests, metrics)
 
-        async def work(send: Send) -> None:
-            async with self.pipeline.answer(chat) as reply:
-                headers = {"x-request-id": reply.id, **_headers(body, reply.prepared)}
-                if body.stream:
-                    await send_events(send, chat_response.chunks(reply, body), headers)
-                else:
-                    await send_json(send, await chat_response.completion(reply, body), headers)
+    async def chat(self, channel: Channel) -> None:
+        """Chat about text and images."""
+        await self._generate(channel, ChatRequest, chat_response.completion, chat_response.chunks)
 
-        return WhileConnected(work)
+    async def complete(self, channel: Channel) -> None:
+        """Continue or score text that no template touches."""
+        whole, streamed = completion_response.completion, completion_response.chunks
+        await self._generate(channel, CompletionRequest, whole, streamed)
 
-    async def render(self, request: Request) -> Response:
-        body = ChatRequest.parse(await read_body(request))
-        chat = body.to_core()
+    async def respond(self, channel: Channel) -> None:
+        """The Responses API, without stored state."""
+        whole, streamed = responses_events.response, responses_events.events
+        await self._generate(channel, ResponsesRequest, whole, streamed)
 
-        async def work(send: Send) -> None:
-            prepared = await self.pipeline.preview(chat)
-            await send_json(send, rendering(prepared), _headers(body, prepared))
+    async def stored_state(self, channel: Channel) -> None:
+        raise UnsupportedError(
+            f"Stored responses and conversations are not supported: {STATELESS}."
+        )
 
-        return WhileConnected(work)
+    async def render(self, channel: Channel) -> None:
+        """Show what the model would get for a chat."""
+        with self.requests.place():
+            body = ChatRequest.parse(await channel.read_body())
+            job = await self.pipeline.preview(body.to_core())
+            await channel.send_json(rendering(job), _headers(body, job))
 
-    async def tokenize(self, request: Request) -> Response:
-        body = TokenizeRequest.parse(await read_body(request))
+    async def tokenize(self, channel: Channel) -> None:
+        """The token ids of a text or a chat."""
+        with self.requests.place():
+            body = TokenizeRequest.parse(await channel.read_body())
+            await channel.send_json(await body.answer(self.pipeline))
 
-        async def work(send: Send) -> None:
-            await send_json(send, await body.answer(self.pipeline), {})
+    async def models(self, channel: Channel) -> None:
+        """List the base model's names and the adapters."""
+        await channel.send_json(model_list(self.base, self.pipeline.adapters.served))
 
-        return WhileConnected(work)
+    async def model(self, channel: Channel) -> None:
+        """Describe the base model or one adapter."""
+        name = channel.scope["path_params"]["model"]
+        await channel.send_json(model_card(name, self.base, self.pipeline.adapters.find(name)))
 
-    async def models(self) -> Response:
-        return JSONResponse(model_list(self.base, self.pipeline.adapters.served))
-
-    async def load_adapter(self, request: Request) -> Response:
-        self._check_may_manage()
-        body = LoadRequest.parse(await read_body(request))
+    async def load_adapter(self, channel: Channel) -> None:
+        """Serve a folder inside a --lora-dir."""
+        self._check_has_folders()
+        body = LoadRequest.parse(await channel.read_body())
         if body.base_model_name not in (None, "", self.base.root, *self.base.names):
             raise RequestError(
                 f"This server's base model is {self.base.names[0]!r}, "
@@ -76,56 +124,75 @@ class Routes:
                 "base_model_name",
             )
         folder = await asyncio.to_thread(self.folders.resolve, body.lora_path)
-        version = await self.pipeline.adapters.load(body.lora_name, str(folder), body.load_inplace)
-        return PlainTextResponse(f"Serving {body.lora_name} ({version.compiled.digest}).\n")
+        loading = self.pipeline.adapters.load(body.lora_name, str(folder), body.load_inplace)
+        digest = (await asyncio.shield(loading)).compiled.digest
+        await channel.send(f"Serving {body.lora_name} ({digest}).\n".encode(), TEXT)
 
-    async def unload_adapter(self, request: Request) -> Response:
-        self._check_may_manage()
-        body = UnloadRequest.parse(await read_body(request))
-        await self.pipeline.adapters.unload(body.lora_name)
-        return PlainTextResponse(f"No longer serving {body.lora_name}.\n")
+    async def unload_adapter(self, channel: Channel) -> None:
+        """Stop serving an adapter. Its requests in flight finish."""
+        self._check_has_folders()
+        body = UnloadRequest.parse(await channel.read_body())
+        await asyncio.shield(self.pipeline.adapters.unload(body.lora_name))
+        await channel.send(f"No longer serving {body.lora_name}.\n".encode(), TEXT)
 
-    async def health(self) -> Response:
-        if not self.pipeline.engine.is_alive:
-            raise EngineError("The engine has stopped: restart the server.")
-        return Response()
+    async def health(self, channel: Channel) -> None:
+        """Liveness: fails when the engine is dead or stuck."""
+        if failure := self.pipeline.engine.failure:
+            raise EngineError(failure)
+        await channel.send(f"{self.status.phase}\n".encode(), TEXT)
 
-    async def metrics(self) -> Response:
-        content = prometheus_client.generate_latest()
-        return Response(content, media_type=prometheus_client.CONTENT_TYPE_LATEST)
+    async def ready(self, channel: Channel) -> None:
+        """Readiness: also fails during start-up and shutdown."""
+        if not self.status.is_ready and not self.pipeline.engine.failure:
+            raise NotReadyError(self.status.phase)
+        await self.health(channel)
 
-    def _check_may_manage(self) -> None:
+    async def expose_metrics(self, channel: Channel) -> None:
+        """Prometheus series."""
+        await channel.send(self.metrics.exposition(), CONTENT_TYPE_PLAIN_0_0_4)
+
+    async def _generate(
+        self,
+        channel: Channel,
+        kind: type[Asking],
+        whole: Callable[[Reply, Asking], Awaitable[Mapping[str, Any]]],
+        streamed: Callable[[Reply, Asking], AsyncIterator[Mapping[str, Any]]],
+    ) -> None:
+        with self.requests.place() as widen:
+            body = kind.parse(await channel.read_body())
+            request = body.to_core()
+            widen(request.sequences)
+            async with self.pipeline.answer(request) as reply:
+                _note(channel.record, reply)
+                timed = replace(reply, outputs=self.metrics.timed(reply.outputs, channel.record))
+                headers = _headers(body, reply.jobs[0])
+                if body.stream:
+                    are_named = kind is ResponsesRequest
+                    await channel.send_events(streamed(timed, body), headers, are_named)
+                else:
+                    await channel.send_json(await whole(timed, body), headers)
+
+    def _check_has_folders(self) -> None:
         if not self.folders.roots:
             raise ForbiddenError("Adapters can only change on a server started with --lora-dir.")
-        if not self.is_loopback_only:
-            raise ForbiddenError(
-                "This route has no authentication, so it answers only on a server that listens on "
-                "loopback. Add or remove the adapter's folder in the --lora-dir instead."
-            )
 
 
-def create_api(routes: Routes) -> FastAPI:
-    api = FastAPI(title="Lorascope", openapi_url=None)
-    api.post("/v1/chat/completions")(routes.chat)
-    api.post("/v1/chat/completions/render")(routes.render)
-    api.post("/tokenize")(routes.tokenize)
-    api.get("/v1/models")(routes.models)
-    api.post("/v1/load_lora_adapter")(routes.load_adapter)
-    api.post("/v1/unload_lora_adapter")(routes.unload_adapter)
-    api.get("/health")(routes.health)
-    api.get("/metrics")(routes.metrics)
-    api.add_middleware(BodyLimits, routes.pipeline.images.in_flight)
-    for kind in (LorascopeError, HTTPException, Exception):
-        api.add_exception_handler(kind, error_response)
-    return api
+def _note(record: RequestRecord, reply: Reply) -> None:
+    job = reply.jobs[0]
+    record.model, record.usage = job.model, reply.usage
+    record.digest = job.adapter.digest if job.adapter else None
+    record.images = {
+        "as_asked": len(job.prompt.images) - job.reduced_images,
+        "reduced": job.reduced_images,
+        "dropped": job.dropped_images,
+    }
 
 
-def _headers(body: ChatRequest, prepared: PreparedChat) -> dict[str, str]:
+def _headers(body: Body, job: Job) -> dict[str, str]:
     names = islice(dict.fromkeys(body.ignored_fields()), MAX_REPORTED_FIELDS)
-    reduced = sum(image.is_reduced for image in prepared.prompt.images)
     headers = {
-        "x-lorascope-reduced-images": str(reduced or ""),
+        "x-lorascope-reduced-images": str(job.reduced_images or ""),
         "x-lorascope-ignored-fields": ", ".join(quote(name[:64], safe="") for name in names),
-        "x-lorascope-dropped-images": str(prepared.dropped_images or ""),
+        "x-lorascope-dropped-images": str(job.dropped_images or ""),
     }
     return {name: value for name, value in headers.items() if value}

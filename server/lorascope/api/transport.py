@@ -1,68 +1,152 @@
-"""Reading a bounded body, sending events, and noticing that the client has left."""
+"""One request's connection: a bounded body in, JSON or events out, until the client leaves."""
 
 import asyncio
 import json
 import logging
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from dataclasses import dataclass
 from typing import Any
 
-from fastapi import Request, Response
-from starlette.requests import ClientDisconnect
-from starlette.types import ASGIApp, Message, Receive, Scope, Send
+from starlette.types import Receive, Scope, Send
 
-from lorascope.api.errors import describe
+from lorascope.api.errors import RECORD, report
 from lorascope.core import MIB, format_bytes
-from lorascope.errors import BodyTooLargeError, LorascopeError, RequestError
-from lorascope.in_flight import BytesInFlight
+from lorascope.errors import BodyTooLargeError, LorascopeError, SlowUploadError
+from lorascope.in_flight import BytesInFlight, Claim
+from lorascope.metrics import RequestRecord
 
 log = logging.getLogger(__name__)
 
 MAX_BODY_BYTES = 128 * MIB
-BODY_SECONDS = 300.0  # A stalled upload must give back its bytes in flight.
+BODY_TIMEOUTS = 10  # A whole body may take this many times as long as a pause in it.
+QUIET_SECONDS = 10.0  # Proxies close a stream that says nothing for long.
 STREAM_HEADERS = {
     "content-type": "text/event-stream; charset=utf-8",
     "cache-control": "no-cache",
     "x-accel-buffering": "no",  # Or nginx holds the tokens back.
 }
+Headers = Mapping[str, str]
 
 
-async def read_body(request: Request) -> bytes:
-    body = bytearray()
-    try:
-        async with asyncio.timeout(BODY_SECONDS):
-            async for chunk in request.stream():
-                body += chunk
-    except TimeoutError as error:
-        raise RequestError(f"The body took over {BODY_SECONDS:g} seconds: send less.") from error
-    except ClientDisconnect as error:
-        raise RequestError("The connection closed before the body was complete.") from error
-    return bytes(body)
+@dataclass(frozen=True)
+class Endpoint:
+    """An ASGI application whose work is cancelled as soon as the client leaves."""
 
-
-class BodyLimits:
-    """Counts each body as it arrives, and until its request ends: its text is held that long."""
-
-    def __init__(self, app: ASGIApp, in_flight: BytesInFlight) -> None:
-        self._app = app
-        self._in_flight = in_flight
+    work: Callable[["Channel"], Awaitable[None]]
+    in_flight: BytesInFlight
+    client_seconds: float
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        announced, size = int(dict(scope["headers"]).get(b"content-length", 0)), 0
+        with self.in_flight.claims() as claim:  # A body's text is held until its request ends.
+            channel = Channel(self, scope, receive, send, claim)
+            work = asyncio.ensure_future(self.work(channel))
+            watch = asyncio.create_task(channel.until_left())
+            watch.add_done_callback(lambda _: work.cancel())
+            try:
+                await work
+            except asyncio.CancelledError:
+                if not watch.done():
+                    raise
+            finally:
+                watch.cancel()
 
-        async def counted() -> Message:
-            nonlocal size
-            if not size:
-                _check_size(announced)
-                self._in_flight.check(announced)
-            message = await receive()
-            if more := len(message.get("body", b"")):
-                size += more
-                _check_size(size)
-                claim(more)
-            return message
 
-        with self._in_flight.claims() as claim:
-            await self._app(scope, counted, send)
+class Channel:
+    def __init__(
+        self, endpoint: Endpoint, scope: Scope, receive: Receive, send: Send, claim: Claim
+    ) -> None:
+        self.scope = scope
+        self._endpoint = endpoint
+        self._receive, self._send, self._claim = receive, send, claim
+        self._has_body = asyncio.Event()
+        self._is_answered = self._is_quiet = False
+
+    @property
+    def record(self) -> RequestRecord:
+        record: RequestRecord = self.scope[RECORD]
+        return record
+
+    async def until_left(self) -> None:
+        await self._has_body.wait()
+        while (await self._receive())["type"] != "http.disconnect":
+            pass
+        if self._is_answered:  # The server says so too once the reply is complete.
+            await asyncio.Event().wait()
+
+    async def read_body(self) -> bytes:
+        announced = int(dict(self.scope["headers"]).get(b"content-length", 0))
+        _check_size(announced)
+        self._endpoint.in_flight.check(announced)
+        pause = self._endpoint.client_seconds
+        try:
+            async with asyncio.timeout(BODY_TIMEOUTS * pause):
+                return await self._read_chunks(pause)
+        except TimeoutError as error:
+            raise SlowUploadError(
+                f"The body paused for {pause:g} seconds, or took {BODY_TIMEOUTS * pause:g} in all: "
+                "send it faster, or send less."
+            ) from error
+
+    async def _read_chunks(self, pause: float) -> bytes:
+        body, has_more = bytearray(), True
+        while has_more:
+            async with asyncio.timeout(pause):
+                message = await self._receive()
+            if message["type"] == "http.disconnect":
+                self._has_body.set()
+                await asyncio.Event().wait()  # `until_left` now ends this request.
+            chunk, has_more = message.get("body", b""), message.get("more_body", False)
+            _check_size(len(body) + len(chunk))
+            self._claim(len(chunk))
+            body += chunk
+        self._has_body.set()
+        return bytes(body)
+
+    async def send(self, body: bytes, content_type: str, headers: Headers | None = None) -> None:
+        sized = {"content-type": content_type, "content-length": str(len(body))}
+        await self._start({**sized, **(headers or {})})
+        await self._write(body, is_last=True)
+
+    async def send_json(self, document: Any, headers: Headers | None = None) -> None:
+        await self.send(_encode(document), "application/json", headers)
+
+    async def send_events(
+        self, events: AsyncIterator[Mapping[str, Any]], headers: Headers, are_named: bool
+    ) -> None:
+        """Named events are the Responses API's, which end without a "[DONE]"."""
+
+        async def frame(event: Mapping[str, Any]) -> None:
+            name = b"event: %s\n" % event.get("type", "error").encode() if are_named else b""
+            await self._write(b"%sdata: %s\n\n" % (name, _encode(event)))
+
+        await self._start({**STREAM_HEADERS, **headers})
+        keeping_alive = asyncio.create_task(self._keep_alive())
+        try:
+            async for event in events:
+                await frame(event)
+        except Exception as error:  # The SDK takes a stream that just ends for a finished one.
+            if not isinstance(error, LorascopeError):
+                log.exception("A stream failed.")
+            await frame(report(error, self.scope)[1])
+        finally:
+            keeping_alive.cancel()
+        await self._write(b"" if are_named else b"data: [DONE]\n\n", is_last=True)
+
+    async def _keep_alive(self) -> None:
+        while True:
+            self._is_quiet = True
+            await asyncio.sleep(QUIET_SECONDS / 2)
+            if self._is_quiet:
+                await self._write(b": keep-alive\n\n")
+
+    async def _start(self, headers: Headers) -> None:
+        encoded = [(name.encode(), value.encode()) for name, value in headers.items()]
+        await self._send({"type": "http.response.start", "status": 200, "headers": encoded})
+
+    async def _write(self, body: bytes, is_last: bool = False) -> None:
+        self._is_quiet = False
+        await self._send({"type": "http.response.body", "body": body, "more_body": not is_last})
+        self._is_answered = is_last
 
 
 def _check_size(size: int) -> None:
@@ -71,61 +155,6 @@ def _check_size(size: int) -> None:
             f"The body has {size} bytes or more, and the limit is {format_bytes(MAX_BODY_BYTES)}: "
             "send smaller images, or send them by URL."
         )
-
-
-class WhileConnected(Response):
-    """A response whose work is cancelled as soon as the client leaves."""
-
-    def __init__(self, work: Callable[[Send], Awaitable[None]]) -> None:
-        super().__init__()
-        self._work = work
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        work = asyncio.ensure_future(self._work(send))
-
-        async def cancel_when_gone() -> None:
-            while (await receive())["type"] != "http.disconnect":
-                pass
-            work.cancel()
-
-        watch = asyncio.create_task(cancel_when_gone())
-        try:
-            await work
-        except asyncio.CancelledError:
-            if not watch.done():
-                raise
-        finally:
-            watch.cancel()
-
-
-async def send_json(send: Send, document: Any, headers: Mapping[str, str]) -> None:
-    body = _encode(document)
-    await _start(
-        send, {"content-type": "application/json", "content-length": str(len(body)), **headers}
-    )
-    await send({"type": "http.response.body", "body": body})
-
-
-async def send_events(send: Send, events: AsyncIterator[Any], headers: Mapping[str, str]) -> None:
-    async def frame(data: bytes, more: bool = True) -> None:
-        await send(
-            {"type": "http.response.body", "body": b"data: %s\n\n" % data, "more_body": more}
-        )
-
-    await _start(send, {**STREAM_HEADERS, **headers})
-    try:
-        async for event in events:
-            await frame(_encode(event))
-    except Exception as error:  # The SDK takes a stream that just ends for a finished one.
-        if not isinstance(error, LorascopeError):
-            log.exception("A stream failed.")
-        await frame(_encode(describe(error)[1]))
-    await frame(b"[DONE]", more=False)
-
-
-async def _start(send: Send, headers: Mapping[str, str]) -> None:
-    encoded = [(name.encode(), value.encode()) for name, value in headers.items()]
-    await send({"type": "http.response.start", "status": 200, "headers": encoded})
 
 
 def _encode(document: Any) -> bytes:

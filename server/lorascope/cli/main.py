@@ -8,7 +8,7 @@ from importlib.metadata import version
 
 from lorascope.cli import check, serve
 from lorascope.cli.options import dashed
-from lorascope.errors import LorascopeError
+from lorascope.errors import EngineError, LorascopeError
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -26,7 +26,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         status: int = arguments.run(arguments, others)
     except LorascopeError as error:
         print(f"lorascope: {error}", file=sys.stderr)
-        return 2
+        return 1 if isinstance(error, EngineError) else 2
     return status
 
 

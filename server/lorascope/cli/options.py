@@ -10,7 +10,7 @@ from typing import Any, get_origin
 from pydantic import ValidationError
 
 from lorascope.errors import StartupError, quoted
-from lorascope.settings import EngineFlags, Settings
+from lorascope.settings import SECRET_FIELDS, EngineFlags, Settings
 from lorascope.yaml_file import read_yaml
 
 ENVIRONMENT_PREFIX = "LORASCOPE_"
@@ -37,7 +37,8 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
         if name in LIST_FIELDS:
             options |= {"nargs": "+", "action": "extend"}
         if field.default and not field.is_required():
-            options["help"] += f" (default: {field.default})"
+            shown = " ".join(field.default) if name in LIST_FIELDS else field.default
+            options["help"] += f" (default: {shown})"
         parser.add_argument(dashed(f"--{name}"), **options)
 
 
@@ -53,15 +54,9 @@ def resolve(
     variables = _read_environment(environment)
     config_file = variables.pop("config", None)
     config = _read_config(Path(path)) if (path := arguments.config or config_file) else {}
-    from_environment = {
-        k: _split(v) if k in LIST_FIELDS else v for k, v in _ours(variables).items()
-    }
-    settings = _validate(_ours(config) | from_environment | typed)
-    if environment.get("VLLM_API_KEY"):
-        raise StartupError(
-            "VLLM_API_KEY is set, but Lorascope does not check keys: unset it, "
-            "and check them in a proxy."
-        )
+    from_environment = {k: _split(k, v) for k, v in _ours(variables).items()}
+    from_vllm = {"api_key": key} if (key := environment.get("VLLM_API_KEY")) else {}
+    settings = _validate(_ours(config) | from_vllm | from_environment | typed)
     return settings, EngineFlags(_theirs(config), _theirs(variables), tuple(others))
 
 
@@ -73,7 +68,11 @@ def _theirs(values: Mapping[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in values.items() if key not in Settings.model_fields}
 
 
-def _split(words: str) -> list[str]:
+def _split(name: str, words: str) -> str | list[str]:
+    if name in SECRET_FIELDS:
+        return words.split() or words
+    if name not in LIST_FIELDS or words.startswith("["):
+        return words
     try:
         return shlex.split(words)
     except ValueError as error:
@@ -106,6 +105,5 @@ def _validate(values: Mapping[str, Any]) -> Settings:
             raise StartupError(f"The flags conflict: {rule}.") from error
         flag, *steps = fault["loc"]
         inner = "".join(f" {step}" for step in steps if isinstance(step, str))
-        raise StartupError(
-            f"{dashed(f'--{flag}')}{inner} cannot be {quoted(fault['input'])}: {rule}."
-        ) from error
+        value = "that" if flag in SECRET_FIELDS else quoted(fault["input"])
+        raise StartupError(f"{dashed(f'--{flag}')}{inner} cannot be {value}: {rule}.") from None

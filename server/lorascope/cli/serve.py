@@ -1,21 +1,23 @@
 """`lorascope serve`."""
 
 import argparse
-import base64
-import io
 import json
 import logging
 import os
 import shlex
 import signal
 import socket
+import sys
 from collections.abc import Callable, Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 from typing import Any
 
 from lorascope.cli import options
 from lorascope.engine.environment import prepare_environment
 from lorascope.errors import StartupError
+from lorascope.janitor import janitor
+from lorascope.keys import Keys
+from lorascope.status import Status
 
 log = logging.getLogger(__name__)
 
@@ -34,20 +36,49 @@ def add_command(add_parser: Callable[..., argparse.ArgumentParser]) -> None:
 
 
 def run(arguments: argparse.Namespace, others: Sequence[str]) -> int:
+    from lorascope.api.stand_in import StandIn
+
     settings, engine_flags = options.resolve(arguments, others, os.environ)
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # Unwind, and stop the workers.
-    with _bind(settings.host, settings.port) as listener, suppress(KeyboardInterrupt):
-        log.info("Loading vLLM.")
+    keys, status = Keys.read(settings), Status()
+    _log_requests(settings.request_log)
+    _on_stop_signals(_quit_starting)
+    with (
+        suppress(KeyboardInterrupt),
+        _bind(settings.host, settings.port) as listener,
+        closing(StandIn(listener, settings, status)) as stand_in,
+        janitor() as own_janitor,
+    ):
+        url = _url(listener, is_secure=settings.ssl_certfile is not None)
+        log.info("Listening on %s.", url)
+        status.enter("loading vLLM")
         prepare_environment()
-        from lorascope.app import serve
+        from lorascope.app import Launch, serve
 
-        def announce(takes_images: bool) -> None:
-            url = _url(listener)
-            example = _curl_line(url, settings.base_names[0], takes_images)
-            print(f"\nLorascope is ready at {url}/v1. Try:\n\n{example}\n", flush=True)
+        def hand_over(takes_images: bool) -> None:
+            stand_in.close()
+            _on_stop_signals(signal.default_int_handler)  # Raised once the server has drained.
+            example = _curl_line(url, settings.base_names[0], takes_images, bool(keys.clients))
+            print(f"\nLorascope is ready at {url}/v1. Try:\n\n{example}\n", file=sys.stderr)
 
-        serve(settings, engine_flags, listener, announce)
+        serve(Launch(settings, engine_flags, keys, status, own_janitor, listener, hand_over))
     return 0
+
+
+def _on_stop_signals(handler: Callable[..., None]) -> None:
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, handler)
+
+
+def _quit_starting(*_: object) -> None:
+    """There is nothing to drain yet, and vLLM would swallow an exception. The janitor tidies up."""
+    os._exit(0)
+
+
+def _log_requests(is_wanted: bool) -> None:
+    """They have standard output to themselves, so that a collector can read it as JSON."""
+    logger = logging.getLogger("lorascope.requests")
+    logger.handlers, logger.propagate = [logging.StreamHandler(sys.stdout)], False
+    logger.setLevel(logging.INFO if is_wanted else logging.WARNING)
 
 
 def _bind(host: str, port: int) -> socket.socket:
@@ -56,6 +87,7 @@ def _bind(host: str, port: int) -> socket.socket:
     listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
     try:
         listener.bind((host, port))
+        listener.listen()
     except OSError as error:
         listener.close()
         raise StartupError(
@@ -64,29 +96,22 @@ def _bind(host: str, port: int) -> socket.socket:
     return listener
 
 
-def _url(listener: socket.socket) -> str:
+def _url(listener: socket.socket, is_secure: bool) -> str:
     host, port, *_ = listener.getsockname()
     host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
-    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+    return f"{'https' if is_secure else 'http'}://{f'[{host}]' if ':' in host else host}:{port}"
 
 
-def _curl_line(url: str, model: str, takes_images: bool) -> str:
+def _curl_line(url: str, model: str, takes_images: bool, needs_key: bool) -> str:
+    from lorascope.images.sample import data_url_of_word
+
     content: Any = "Say hello."
     if takes_images:
         content = [
-            {"type": "image_url", "image_url": {"url": _picture_of("HELLO"), "detail": "low"}},
+            {"type": "image_url", "image_url": {"url": data_url_of_word("HELLO"), "detail": "low"}},
             {"type": "text", "text": "What word is this?"},
         ]
     body = {"model": model, "messages": [{"role": "user", "content": content}], "max_tokens": 32}
     data = shlex.quote(json.dumps(body | {"temperature": 0}))
-    return f"curl {url}/v1/chat/completions -H 'Content-Type: application/json' -d {data}"
-
-
-def _picture_of(word: str) -> str:
-    from PIL import Image, ImageDraw
-
-    picture = Image.new("1", (128, 64), "white")
-    ImageDraw.Draw(picture).text((64, 32), word, "black", anchor="mm", font_size=32)
-    file = io.BytesIO()
-    picture.save(file, "PNG", optimize=True)
-    return "data:image/png;base64," + base64.b64encode(file.getvalue()).decode()
+    key = ' -H "Authorization: Bearer $API_KEY"' if needs_key else ""
+    return f"curl {url}/v1/chat/completions{key} -H 'Content-Type: application/json' -d {data}"

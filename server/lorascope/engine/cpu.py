@@ -35,9 +35,9 @@ def free_memory(cgroup: Path = CGROUP) -> int:
     return available
 
 
-def thread_environment(cores: list[int], ranks: int) -> dict[str, str]:
+def thread_environment(cores: list[int], ranks: int, nodes: int = 1) -> dict[str, str]:
     """vLLM would keep a core idle for its scheduler, which here runs in the worker's process."""
-    if ranks == 1:
+    if ranks == nodes == 1:
         return {"VLLM_ENABLE_V1_MULTIPROCESSING": "0", "OMP_NUM_THREADS": str(len(cores))}
     share = max(1, len(cores) // ranks)
     groups = [(cores * ranks)[rank * share : (rank + 1) * share] for rank in range(ranks)]

@@ -25,6 +25,7 @@ EXPECTED_WARNINGS = (
     "Inductor compilation was disabled",
     "is not found in LD_PRELOAD",
     "leaving Torch threads at",
+    "TORCH_COMPILE_DISABLE is set",
     "The global random seed is set",
     "Triton is installed, but",
     "Triton is not installed",

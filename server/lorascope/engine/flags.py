@@ -4,6 +4,7 @@ import argparse
 import json
 import logging
 from collections.abc import Collection, Iterator
+from dataclasses import fields
 from typing import Any, NoReturn
 
 from vllm.engine.arg_utils import AsyncEngineArgs
@@ -23,7 +24,24 @@ NOT_HONOURED = (
     "media_io_kwargs",
     "reasoning_parser",
     "skip_tokenizer_init",
+    "structured_outputs_config",
     "worker_extension_cls",
+)
+# Flags of that front end which ask for what ours does anyway, or only concern its log.
+NEEDLESS_SWITCHES = (
+    "--disable-log-requests",
+    "--disable-uvicorn-access-log",
+    "--enable-auto-tool-choice",
+    "--enable-offline-docs",
+    "--enable-prompt-tokens-details",
+    "--enable-request-id-headers",
+)
+NEEDLESS_OPTIONS = (
+    "--chat-template-content-format",
+    "--disable-access-log-for-endpoints",
+    "--max-log-len",
+    "--sse-keep-alive-interval",
+    "--uvicorn-log-level",
 )
 TRUE_WORDS, FALSE_WORDS = ("true", "yes", "on", "1"), ("false", "no", "off", "0")
 
@@ -40,6 +58,10 @@ def parse_engine_flags(flags: EngineFlags, model: str) -> Any:
     # tagged image to another.
     parser.set_defaults(model=model, enforce_eager=None, mm_processor_cache_gb=0)
     parser._option_string_actions["--limit-mm-per-prompt"].type = _image_limits
+    for flag in NEEDLESS_SWITCHES:
+        parser.add_argument(flag, action="store_true")
+    for flag in NEEDLESS_OPTIONS:
+        parser.add_argument(flag)
     actions = {flag: action for action in parser._actions for flag in action.option_strings}
     words = list(flags.command_line)
     for word in words:
@@ -77,6 +99,10 @@ def _flag(key: str) -> str:
 
 def _check_known(flag: str, known: Collection[str]) -> None:
     if flag not in known:
+        from vllm.entrypoints.launchers.cli_args import FrontendArgs
+
+        if flag in (_flag(field.name) for field in fields(FrontendArgs)):
+            raise StartupError(f"Lorascope does not support {flag}: remove it.")
         hint = did_you_mean(flag, [*known, *map(_flag, Settings.model_fields)])
         raise StartupError(f"There is no flag or config key {flag}.{hint}")
 

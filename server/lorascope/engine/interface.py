@@ -1,13 +1,13 @@
 """All that the rest of the daemon knows of the engine."""
 
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
 
 from PIL.Image import Image
 
-from lorascope.core import ImageBudget, ImageChunk, Prompt, Sampling, Step
+from lorascope.core import CallPiece, ImageBudget, ImageChunk, Prompt, Sampling, Step, Tool
 
 
 @dataclass(frozen=True)
@@ -36,19 +36,27 @@ class ImagePreparation(Protocol):
         """Run the model's image processor. It blocks, and may run on several threads at once."""
 
 
+class ToolParser(Protocol):
+    opener: str  # No call begins before this text, which may be empty.
+
+    def parse(self, text: str, tools: Sequence[Tool]) -> tuple[str, list[CallPiece]]:
+        """The calls in the rest of an answer, and what else it says. It blocks."""
+
+
 class Engine(Protocol):
     max_model_len: int
 
     @property
-    def is_alive(self) -> bool: ...
+    def failure(self) -> str | None:
+        """Why it will answer no more, if that is so."""
 
     async def submit(
         self, request_id: str, prompt: Prompt, sampling: Sampling, adapter: EngineAdapter | None
     ) -> AsyncIterator[Step]:
-        """Start one choice, or refuse it. The caller sees to `n` and to stop strings."""
+        """Start one choice, or refuse it. The caller sees to `n`, beams and stop strings."""
 
     async def abort(self, request_id: str) -> None:
-        """End a request, if it is still running."""
+        """End whatever is still running under this id."""
 
     async def load_adapter(self, adapter: EngineAdapter, compiled: Path) -> None:
         """Take a compiled adapter whole or refuse it. The file is not needed afterwards."""

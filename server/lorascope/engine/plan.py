@@ -24,7 +24,7 @@ from lorascope.engine.interface import AdapterCapacity
 from lorascope.errors import StartupError
 from lorascope.families.catalog import choose_family
 from lorascope.plugin import register
-from lorascope.plugin.options import CONFIG_KEY, TOKENIZER_MODES, PluginOptions
+from lorascope.plugin.options import CONFIG_KEY, TEXT_TOKENS_KEY, TOKENIZER_MODES, PluginOptions
 from lorascope.settings import EngineFlags, Settings
 
 log = logging.getLogger(__name__)
@@ -42,11 +42,19 @@ class EnginePlan:
                 "or install the CPU build with `make install DEVICE=cpu`."
             )
         self._args = parse_engine_flags(flags, os.path.expanduser(settings.model))  # noqa: PTH111
+        self._is_headless = settings.headless
+        if settings.headless != (self._args.node_rank > 0):
+            raise StartupError("Give --headless on every node but the one with --node-rank 0.")
         self._args.served_model_name = list(settings.base_names)
         self.checkpoint = Checkpoint(
             Location(settings.model, self._args.revision, self._args.download_dir)
         )
-        self.family = choose_family(self.checkpoint.config, settings.family, settings.chat_template)
+        self.family = choose_family(
+            self.checkpoint.config,
+            settings.family,
+            settings.chat_template,
+            settings.tool_call_parser,
+        )
         self._follow_family()
         if self.is_cpu:
             self._choose_cpu_defaults()
@@ -98,7 +106,7 @@ class EnginePlan:
         if args.nnodes == 1 and args.distributed_executor_backend != "ray":
             os.environ.setdefault("VLLM_HOST_IP", "127.0.0.1")
         with _as_startup_error():
-            config = args.create_engine_config(UsageContext.OPENAI_API_SERVER)
+            config = args.create_engine_config(UsageContext.OPENAI_API_SERVER, self._is_headless)
         if capacity is not None and (flags := bypassing_options(config)):
             raise StartupError(
                 f"With {', '.join(flags)}, vLLM could answer without part of an adapter: "
@@ -121,6 +129,7 @@ class EnginePlan:
             args.tokenizer_mode = TOKENIZER_MODES.get(family.tokenizer, "hf")
         if family.tokenizer != "auto":
             args.trust_remote_code = False  # Nothing in these checkpoints' code is needed.
+        args.additional_config = args.additional_config | {TEXT_TOKENS_KEY: family.text_tokens}
         # No request can carry these, and vLLM would set memory aside for them.
         args.limit_mm_per_prompt = args.limit_mm_per_prompt | {"video": 0, "audio": 0}
 
@@ -148,8 +157,13 @@ class EnginePlan:
         args = self._args
         if args.enforce_eager is None:
             args.enforce_eager = True  # Compiling adds minutes to the first start.
+        if (
+            args.enforce_eager
+        ):  # Or the sampler runs a C++ compiler mid-step, and can end the engine.
+            os.environ.setdefault("TORCH_COMPILE_DISABLE", "1")
         if "VLLM_CPU_OMP_THREADS_BIND" not in os.environ:
-            threads = cpu.thread_environment(cpu.usable_cores(), args.tensor_parallel_size)
+            ranks = args.tensor_parallel_size // args.nnodes
+            threads = cpu.thread_environment(cpu.usable_cores(), ranks, args.nnodes)
             os.environ.update(threads | {k: os.environ[k] for k in threads if k in os.environ})
         is_quantized = args.quantization or "quantization_config" in self.checkpoint.config
         is_open = args.dtype == "auto" and not is_quantized

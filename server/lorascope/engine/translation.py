@@ -14,11 +14,16 @@ from vllm.multimodal.inputs import (
     MultiModalKwargsItems,
     MultiModalSharedField,
 )
-from vllm.sampling_params import RequestOutputKind
+from vllm.sampling_params import (
+    RepetitionDetectionParams,
+    RequestOutputKind,
+    StructuredOutputsParams,
+)
 
-from lorascope.core import ImageChunk, Prompt, Sampling, Step
+from lorascope.core import ImageChunk, Prompt, PromptReport, Sampling, Step
 from lorascope.engine.interface import EngineAdapter
-from lorascope.errors import EngineError
+from lorascope.errors import EngineError, RequestError
+from lorascope.plugin import seams
 from lorascope.plugin.options import IMAGE_TAG
 
 DEFAULTED_FIELDS = (
@@ -50,7 +55,7 @@ def _cache_key(adapter: EngineAdapter) -> str:
     return f"{adapter.digest}-{adapter.id}"
 
 
-def engine_input(prompt: Prompt, adapter: EngineAdapter | None) -> Any:
+def engine_input(prompt: Prompt, adapter: EngineAdapter | None, cache_salt: str | None) -> Any:
     """A finished input, so that vLLM neither sees nor re-encodes any text."""
     images: list[ImageFeatures] = []
     offset = 0
@@ -60,12 +65,13 @@ def engine_input(prompt: Prompt, adapter: EngineAdapter | None) -> Any:
             images.append(_tagged(replace(chunk.features, span=span), adapter))
         offset += len(chunk.ids)
     if not images:
-        return tokens_input(prompt.ids)
+        return tokens_input(prompt.ids, cache_salt=cache_salt)
     return mm_input(
         prompt.ids,
         MultiModalKwargsItems({"image": [image.item for image in images]}),
         {"image": [image.key for image in images]},
         {"image": [image.span for image in images]},
+        cache_salt=cache_salt,
     )
 
 
@@ -86,27 +92,50 @@ def sampling_params(sampling: Sampling, defaults: Mapping[str, Any], room: int) 
     if values.get("top_p") == 0:  # OpenAI takes this for the likeliest token; vLLM refuses it.
         values |= {"temperature": 0, "top_p": 1.0}
     default_tokens = max(defaults.get("max_tokens", room), sampling.min_tokens)
+    max_tokens = min(default_tokens, room) if sampling.max_tokens is None else sampling.max_tokens
+    if guard := sampling.loop_guard:
+        sizes = guard.max_pattern, guard.min_pattern
+        values["repetition_detection"] = RepetitionDetectionParams(*sizes, guard.count)
+    if sampling.grammar:
+        values["structured_outputs"] = StructuredOutputsParams(grammar=sampling.grammar)
+        seams.choose_grammar_backend(values["structured_outputs"])
     return SamplingParams(
         **values,
-        max_tokens=sampling.max_tokens or min(default_tokens, room),
+        max_tokens=max(max_tokens, 1),
         min_tokens=sampling.min_tokens,
         seed=sampling.seed,
         logit_bias=dict(sampling.logit_bias) or None,
         stop_token_ids=sorted(sampling.stop_token_ids),
         ignore_eos=sampling.ignore_eos,
         logprobs=sampling.top_logprobs,
+        prompt_logprobs=sampling.prompt_logprobs,
+        allowed_token_ids=list(sampling.allowed_token_ids) or None,
+        bad_words=list(sampling.bad_words),
         detokenize=False,
         output_kind=RequestOutputKind.DELTA,
         skip_clone=True,
     )
 
 
-def step(result: Any) -> Step:
+def step(result: Any, is_first: bool, has_grammar: bool) -> Step:
     [choice] = result.outputs
-    if choice.finish_reason not in (None, "stop", "length"):
-        raise EngineError(f"The engine ended the request ({choice.finish_reason}): retry it.")
+    reason = choice.finish_reason
+    if reason == "error" and has_grammar:
+        raise RequestError("The answer reached a dead end in the required format: simplify it.")
+    if reason not in (None, "stop", "length", "repetition"):
+        raise EngineError(f"The engine ended the request ({reason}): retry it.")
     logprobs = [
         {token: candidate.logprob for token, candidate in candidates.items()}
         for candidates in choice.logprobs or ()
     ]
-    return Step(choice.token_ids, logprobs, choice.finish_reason, result.num_cached_tokens or 0)
+    has_looped = reason == "repetition"
+    report = _prompt_report(result) if is_first else None
+    return Step(choice.token_ids, logprobs, "length" if has_looped else reason, has_looped, report)
+
+
+def _prompt_report(result: Any) -> PromptReport:
+    logprobs = [
+        {token: (candidate.logprob, candidate.rank) for token, candidate in candidates.items()}
+        for candidates in (result.prompt_logprobs or [])[1:]
+    ]
+    return PromptReport(result.num_cached_tokens or 0, logprobs)

@@ -1,6 +1,7 @@
 """The engine: vLLM's `AsyncLLM`, with our plugin in its workers."""
 
 import asyncio
+import itertools
 from collections.abc import AsyncIterator, Iterator
 from contextlib import contextmanager
 from importlib.metadata import version
@@ -12,68 +13,111 @@ from vllm.exceptions import GracefulHTTPError, VLLMClientError
 from vllm.usage.usage_lib import UsageContext
 from vllm.v1.engine.async_llm import AsyncLLM
 from vllm.v1.engine.exceptions import EngineDeadError
+from vllm.v1.executor.multiproc_executor import MultiprocExecutor
 
-from lorascope.core import Prompt, Sampling, Step
+from lorascope.core import Prompt, Sampling, Step, TextChunk
 from lorascope.engine import translation
 from lorascope.engine.interface import EngineAdapter
+from lorascope.engine.watchdog import BoundedSeries, Watchdog
 from lorascope.errors import (
     AdapterRefusedError,
     EngineError,
+    OverloadedError,
     RequestError,
     StartupError,
+    UnsupportedError,
     first_few,
 )
+from lorascope.plugin import seams
+from lorascope.plugin.options import room_for_adapters
+
+DEAD = "The engine has stopped, and the server will exit: retry on another one."
 
 
 class VllmEngine:
     def __init__(self, config: Any) -> None:
         """Start the workers and load the weights. This blocks for a minute or more."""
+        self._config = config
         self._sampling_defaults = config.model_config.get_diff_sampling_param()
+        self._vocab_size = config.model_config.get_vocab_size()
+        self._watchdog = watchdog = Watchdog()
+        self._halted_for: str | None = None
+        self._calls: set[asyncio.Future[Any]] = set()
         try:
             self._llm = AsyncLLM.from_vllm_config(
-                config, usage_context=UsageContext.OPENAI_API_SERVER
+                config,
+                usage_context=UsageContext.OPENAI_API_SERVER,
+                stat_loggers=[BoundedSeries, lambda *_: watchdog],
             )
         except RuntimeError as error:
             raise StartupError("The engine failed to start: vLLM's log above says why.") from error
+        seams.skip_grammar_checks(self._llm.input_processor)
         self.max_model_len = int(config.model_config.max_model_len)
+        self.max_sequences = int(config.scheduler_config.max_num_seqs)
         self.max_image_tokens = int(self._llm.input_processor.mm_encoder_cache_size)
         torch.set_num_threads(1)  # From here on this process works on one picture per thread.
 
     async def handshake(self) -> None:
-        answers = await self._llm.collective_rpc("lorascope_handshake")
-        if set(answers) != {version("lorascope")}:
+        versions, rooms = zip(*await self._call_workers("lorascope_handshake"), strict=True)
+        if set(versions) != {version("lorascope")}:
             raise StartupError(
                 f"vLLM's workers did not load the Lorascope {version('lorascope')} plugin (they "
-                f"answered {answers}): install it on every node, and if VLLM_PLUGINS is set, "
-                "add 'lorascope' to it."
+                f"answered {list(versions)}): install it on every node, and if VLLM_PLUGINS is "
+                "set, add 'lorascope' to it."
+            )
+        if set(rooms) != {room_for_adapters(self._config)}:
+            raise StartupError(
+                f"The nodes have made different room for adapters ({'; '.join(sorted(set(rooms)))}"
+                "): give each the same flags, and with --lora-dir also --max-lora-rank."
             )
 
     def close(self) -> None:
         self._llm.shutdown()
 
     @property
-    def is_alive(self) -> bool:
-        return not self._llm.errored
+    def failure(self) -> str | None:
+        return self._halted_for or (DEAD if self._llm.errored else None)
+
+    async def until_failure(self, stall_seconds: float) -> str:
+        is_stuck = await self._watchdog.until_failure(self._llm, stall_seconds)
+        stuck = (
+            f"The engine made no progress for {stall_seconds:g} seconds (--stall-seconds), and "
+            "the server will exit: retry on another one."
+        )
+        self.halt(reason := stuck if is_stuck else DEAD)
+        return reason
+
+    def halt(self, reason: str) -> None:
+        """Fail every request that is waiting for the engine, and all later ones."""
+        self._halted_for = reason
+        self._llm.output_processor.propagate_error(EngineError(reason))
+        for call in self._calls:
+            call.cancel()
 
     async def submit(
         self, request_id: str, prompt: Prompt, sampling: Sampling, adapter: EngineAdapter | None
     ) -> AsyncIterator[Step]:
+        self._check(prompt, sampling)
         room = self.max_model_len - prompt.length
         with _translated_errors():
             queue = await self._llm.add_request(
                 request_id,
-                translation.engine_input(prompt, adapter),
+                translation.engine_input(prompt, adapter, sampling.cache_salt),
                 translation.sampling_params(sampling, self._sampling_defaults, room),
                 lora_request=translation.lora_request(adapter),
+                priority=sampling.priority,
             )
-        return _read(queue)
+        return _read(queue, has_grammar=bool(sampling.grammar))
 
     async def abort(self, request_id: str) -> None:
-        if self.is_alive:
+        if not self.failure:
             await asyncio.shield(self._llm.abort(request_id))
 
     async def load_adapter(self, adapter: EngineAdapter, compiled: Path) -> None:
-        by_rank = await self._call_workers("lorascope_register", adapter.id, str(compiled))
+        parallel = self._config.parallel_config
+        is_one_machine = parallel.nnodes == 1 and not parallel.use_ray
+        file = str(compiled) if is_one_machine else await asyncio.to_thread(compiled.read_bytes)
+        by_rank = await self._call_workers("lorascope_register", adapter.id, file)
         if misfits := sorted({name for names in by_rank for name in names}):
             await self.unload_adapter(adapter)
             raise AdapterRefusedError(
@@ -84,20 +128,57 @@ class VllmEngine:
     async def unload_adapter(self, adapter: EngineAdapter) -> None:
         await self._call_workers("lorascope_unregister", adapter.id)
 
+    def _check(self, prompt: Prompt, sampling: Sampling) -> None:
+        if self.failure:
+            raise EngineError(self.failure)
+        if sampling.priority and self._config.scheduler_config.policy != "priority":
+            raise UnsupportedError(
+                "priority needs a server started with --scheduling-policy priority: remove it.",
+                "priority",
+            )
+        # vLLM goes by the tokenizer, which can have more tokens than the model has rows.
+        texts = (chunk.ids for chunk in prompt.chunks if isinstance(chunk, TextChunk))
+        if (highest := max((max(ids, default=0) for ids in texts), default=0)) >= self._vocab_size:
+            raise RequestError(
+                f"The prompt has the token {highest}, and the model's vocabulary ends at "
+                f"{self._vocab_size - 1}: check which tokenizer made it.",
+                "prompt",
+            )
+
     async def _call_workers(self, method: str, *arguments: Any) -> list[Any]:
-        try:
-            return list(await self._llm.collective_rpc(method, args=arguments))
-        except Exception as error:  # A worker's failure arrives as a bare Exception.
+        if self.failure:
+            raise EngineError(self.failure)
+        call = asyncio.ensure_future(self._llm.collective_rpc(method, args=arguments))
+        self._calls.add(call)
+        call.add_done_callback(self._calls.discard)
+        await asyncio.wait([call])
+        if call.cancelled():
+            raise EngineError(self.failure)
+        if error := call.exception():  # A worker's failure arrives as a bare Exception.
             raise EngineError(f"The engine's workers failed: {error}") from error
+        return list(call.result())
 
 
-async def _read(queue: Any) -> AsyncIterator[Step]:
-    finished = False
-    while not finished:
+class WorkerNode:
+    """This machine's share of an engine that spans several. The first one directs it."""
+
+    def __init__(self, config: Any) -> None:
+        self._executor = MultiprocExecutor(config, monitor_workers=False)
+
+    def run(self) -> None:
+        self._executor.start_worker_monitor(inline=True)
+
+    def close(self) -> None:
+        self._executor.shutdown()
+
+
+async def _read(queue: Any, has_grammar: bool) -> AsyncIterator[Step]:
+    for position in itertools.count():
         with _translated_errors():
             result = queue.get_nowait() or await queue.get()
-        finished = result.finished
-        yield translation.step(result)
+        yield translation.step(result, position == 0, has_grammar)
+        if result.finished:
+            return
 
 
 @contextmanager
@@ -106,7 +187,7 @@ def _translated_errors() -> Iterator[None]:
         yield
     except VLLMClientError as error:
         raise RequestError(str(error), getattr(error, "parameter", None)) from error
-    except GracefulHTTPError as error:
-        raise EngineError(str(error)) from error
+    except GracefulHTTPError as error:  # From --max-num-queued-reqs and its like.
+        raise OverloadedError(str(error)) from error
     except EngineDeadError as error:
-        raise EngineError("The engine has stopped: restart the server.") from error
+        raise EngineError(DEAD) from error

@@ -17,9 +17,12 @@ BUILT_IN = {file.stem: file for file in sorted(Path(__file__).parent.glob("*.yam
 
 
 def choose_family(
-    config: Mapping[str, Any], choice: str | None = None, template: str | None = None
+    config: Mapping[str, Any],
+    choice: str | None = None,
+    template: str | None = None,
+    tool_parser: str | None = None,
 ) -> Family:
-    """The family for a config.json, given the values of --family and --chat-template."""
+    """The family for a config.json, given --family, --chat-template and --tool-call-parser."""
     family = _find(config, choice)
     changes: dict[str, Any] = {}
     is_detected = choice is None or family.system_prompt == _find(config, None).system_prompt
@@ -27,6 +30,8 @@ def choose_family(
         changes["system_prompt"] = config["system_message"]  # InternVL's way to set its own.
     if template is not None:
         changes["template"] = _read_template(template)
+    if tool_parser is not None:
+        changes["tool_parser"] = tool_parser
     return family.model_copy(update=changes)
 
 

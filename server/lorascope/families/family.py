@@ -47,6 +47,7 @@ class Family(Strict):
     image_margin: str = ""
     stop_tokens: Texts = ()
     text_tokens: Texts = ()
+    tool_parser: str | None = None  # None: ours, if the template writes calls in our form.
     low_detail: LowDetail
     max_aspect_ratio: int = Field(ge=1, le=1000)
     image_size_limits: dict[str, int]  # Processor settings that an adapter may change.

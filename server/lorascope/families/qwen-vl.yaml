@@ -3,6 +3,7 @@ match: {model_type: [qwen2_vl, qwen2_5_vl, qwen3_vl]}
 
 placeholder: <|vision_start|><|image_pad|><|vision_end|>
 stop_tokens: [<|im_end|>, <|endoftext|>]
+tool_parser: hermes
 text_tokens:
   - <|object_ref_start|>
   - <|object_ref_end|>

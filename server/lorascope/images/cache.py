@@ -27,6 +27,10 @@ class ImageCache:
             max_bytes, lambda chunk: chunk.nbytes + ENTRY_OVERHEAD
         )
 
+    @property
+    def size(self) -> float:
+        return self._done.currsize
+
     async def get(self, key: Hashable, prepare: Callable[[], ImageChunk]) -> ImageChunk:
         """`prepare` runs in a thread, unless everyone who wants its result has left by then."""
         if (chunk := self._done.get(key)) is not None:

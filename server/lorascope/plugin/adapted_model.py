@@ -86,6 +86,17 @@ class AdaptedModel:
         if self._index is not None:
             self._index.update(mapping, occupants, self._vocab_size)
 
+    @contextmanager
+    def with_head_of(self, adapter: int) -> Iterator[None]:
+        """Meanwhile, every row that reaches the head is this adapter's."""
+        before = dict(vars(self._requests))
+        resident = self._residents.get(adapter)
+        self._requests.assign_all(resident.deltas if resident else None)
+        try:
+            yield
+        finally:
+            vars(self._requests).update(before)
+
     def _intercept(self, name: str, layer: Layer) -> None:
         part, options = Part.of(name), self._options
         if part is Part.EMBEDDING:

@@ -41,6 +41,9 @@ class AdapterManager:
         self._reserve = None
         self.remove_all_adapters()
 
+    def with_head_of(self, adapter: int) -> AbstractContextManager[None]:
+        return self._model.with_head_of(adapter)
+
     def _admit(self, adapter: int, needed: set[int]) -> None:
         if None not in self._occupants:
             self._vacate(next(other for other in self._slots if other not in needed))

@@ -1,10 +1,12 @@
 """What the daemon tells the plugin."""
 
 from dataclasses import dataclass
+from typing import Any
 
 from lorascope.normal_form.naming import Part
 
 CONFIG_KEY = "lorascope"
+TEXT_TOKENS_KEY = "lorascope_text_tokens"  # Set in every engine of ours, with adapters or not.
 IMAGE_TAG = "lorascope_adapter"  # An extra image feature: the id of the adapter to encode with.
 TOKENIZER_MODES = {"json": "lorascope_json", "sentencepiece": "lorascope_sentencepiece"}
 
@@ -19,3 +21,12 @@ class PluginOptions:
     affine_tables: bool  # Room for the scales and biases of DoRA, IA3 and trained biases.
     replacement_bytes: int
     slot_tables: bool  # The GPU's way of running language layers; tests use it on CPU too.
+
+
+def room_for_adapters(vllm_config: Any) -> str:
+    """What every node of an engine must agree on."""
+    if vllm_config.lora_config is None:
+        return "none"
+    options = PluginOptions(**vllm_config.additional_config[CONFIG_KEY])
+    scales = "with" if options.affine_tables else "without"
+    return f"{vllm_config.lora_config.max_loras} slots of rank {options.max_rank} {scales} scales"

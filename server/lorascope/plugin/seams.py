@@ -4,12 +4,15 @@ tests/engine/test_vllm_seams.py fails when an upgrade moves one of them.
 """
 
 from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
 from functools import partial
 from typing import Any
 
 from torch import Tensor, nn
 
-from lorascope.plugin.options import CONFIG_KEY
+from lorascope.plugin.options import CONFIG_KEY, TEXT_TOKENS_KEY
+
+SCORED_AT_ONCE = 256  # Prompt tokens. Each takes a row as wide as the vocabulary.
 
 Matmul = Callable[[Tensor], Tensor]
 Around = Callable[[Tensor, Matmul], Tensor]  # Gets the input and the unchanged operation.
@@ -20,6 +23,22 @@ def install_adapter_manager() -> None:
     from vllm.v1.worker import lora_model_runner_mixin
 
     lora_model_runner_mixin.LRUCacheWorkerLoRAManager = _new_manager
+
+
+def install_grammar_backend() -> None:
+    """The scheduler builds its backend for structured output through this module-level name."""
+    from vllm.v1 import structured_output
+
+    structured_output.GuidanceBackend = _new_grammar_backend
+
+
+def choose_grammar_backend(structured_outputs: Any) -> None:
+    structured_outputs._backend = "guidance"
+
+
+def skip_grammar_checks(input_processor: Any) -> None:
+    """vLLM would compile each grammar on the event loop, and refuse some of our tokenizers."""
+    input_processor.structured_outputs_config = None
 
 
 def install_config_classes(classes: Mapping[str, type]) -> None:
@@ -51,6 +70,41 @@ def _new_manager(vllm_config: Any, device: Any, embedding_modules: Any) -> Any:
     if isinstance(extra, dict) and CONFIG_KEY in extra:
         return AdapterManager(vllm_config, device)
     return LRUCacheWorkerLoRAManager(vllm_config, device, embedding_modules)
+
+
+def _new_grammar_backend(vllm_config: Any, tokenizer: Any, vocab_size: int) -> Any:
+    from vllm.v1.structured_output.backend_guidance import GuidanceBackend
+
+    from lorascope.plugin.grammars import GrammarBackend
+
+    extra = vllm_config.additional_config
+    if isinstance(extra, dict) and TEXT_TOKENS_KEY in extra:
+        return GrammarBackend(tokenizer, vocab_size, extra[TEXT_TOKENS_KEY])
+    return GuidanceBackend(vllm_config, tokenizer=tokenizer, vocab_size=vocab_size)
+
+
+def score_prompts_one_by_one(
+    worker: Any, with_head_of: Callable[[int], AbstractContextManager[None]]
+) -> None:
+    """The runner gives the head a whole prompt's rows while it expects one for each request."""
+    runner = worker.model_runner
+    if not hasattr(runner, "_get_prompt_logprobs_dict"):
+        return  # The V2 runner, which never has adapters.
+    score = runner._get_prompt_logprobs_dict
+
+    def one_by_one(hidden: Tensor, scheduled: Mapping[str, int]) -> dict[str, Any]:
+        scores: dict[str, Any] = {}
+        for name in [name for name in runner.num_prompt_logprobs if name in scheduled]:
+            request = runner.requests[name]
+            done, count = request.num_computed_tokens, scheduled[name]
+            with with_head_of(request.lora_request.lora_int_id if request.lora_request else 0):
+                for start in range(0, count, SCORED_AT_ONCE):
+                    request.num_computed_tokens = done + start
+                    scores |= score(hidden[start:], {name: min(count - start, SCORED_AT_ONCE)})
+            request.num_computed_tokens = done
+        return scores
+
+    runner._get_prompt_logprobs_dict = one_by_one
 
 
 def manager_of(worker: Any) -> Any:

@@ -1,27 +1,38 @@
 """The calls that the daemon makes to every worker. vLLM mixes this class into its own."""
 
+from contextlib import nullcontext
 from importlib.metadata import version
 from pathlib import Path
+from tempfile import NamedTemporaryFile
 from typing import Any
 
 from lorascope.plugin import seams
+from lorascope.plugin.options import room_for_adapters
 
 
 class WorkerExtension:
     vllm_config: Any
 
-    def lorascope_handshake(self) -> str | None:
+    def lorascope_handshake(self) -> tuple[str | None, str]:
         """The plugin's version, if vLLM loaded it. vLLM only logs a plugin that fails."""
+        room = room_for_adapters(self.vllm_config)
         if not seams.is_installed():
-            return None
-        if self.vllm_config.lora_config is not None:
+            return None, room
+        if self.vllm_config.lora_config is None:
+            seams.score_prompts_one_by_one(self, lambda adapter: nullcontext())
+        else:
+            seams.score_prompts_one_by_one(self, seams.manager_of(self).with_head_of)
             seams.manager_of(self).end_start_up()
         seams.spare_seeds_in_mid_prompt(self)
-        return version("lorascope")
+        return version("lorascope"), room
 
-    def lorascope_register(self, adapter: int, path: str) -> list[str]:
-        misfits: list[str] = seams.manager_of(self).register(adapter, Path(path))
-        return misfits
+    def lorascope_register(self, adapter: int, file: str | bytes) -> list[str]:
+        """`file` is a path, or for workers on other machines its content."""
+        if isinstance(file, str):
+            return list(seams.manager_of(self).register(adapter, Path(file)))
+        with NamedTemporaryFile(prefix="lorascope-") as copy:
+            Path(copy.name).write_bytes(file)
+            return self.lorascope_register(adapter, copy.name)
 
     def lorascope_unregister(self, adapter: int) -> None:
         seams.manager_of(self).unregister(adapter)

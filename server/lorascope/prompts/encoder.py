@@ -9,12 +9,14 @@ still tokenized in one piece, so the ids are those of the model's own tokenizer.
 import copy
 import re
 import secrets
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import replace
 from typing import Any
 
 from tokenizers import AddedToken
 
 from lorascope.checkpoint.tokenizers import SentencePieceTokenizer
+from lorascope.core import Message, Tool, ToolCall
 
 IMAGE = -1  # Stands for a placeholder among token ids.
 
@@ -57,6 +59,18 @@ class Encoder:
             pieces += [text[done:start], f"{self._secret}{ord(text[start]):07d}"]
             done = start + 1
         return "".join(pieces) + text[done:]
+
+    def shield_all(self, value: Any) -> Any:
+        """With every text in it shielded, be it JSON or one of our own values."""
+        if isinstance(value, str):
+            return self.shield(value)
+        if isinstance(value, Mapping):
+            return {self.shield(key): self.shield_all(item) for key, item in value.items()}
+        if isinstance(value, list | tuple):
+            return type(value)(map(self.shield_all, value))
+        if isinstance(value, Message | Tool | ToolCall):
+            return replace(value, **self.shield_all(vars(value)))
+        return value
 
     def unshield(self, text: str) -> str:
         return self._shielded.sub(lambda match: chr(int(match[1])), text)

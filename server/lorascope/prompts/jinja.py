@@ -28,7 +28,7 @@ class BoundedTemplate:
             loop.iter = nodes.Filter(loop.iter, "_timed", [], [], None, None, lineno=loop.lineno)
         self._template = sandbox.from_string(tree)
 
-    def render(self, **variables: Any) -> str:
+    def render(self, /, **variables: Any) -> str:
         return self._template.render(variables, _deadline=time.thread_time() + RENDER_SECONDS)
 
 

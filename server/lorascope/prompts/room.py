@@ -12,6 +12,7 @@ class Room:
     is_answer_open: bool = False  # No max_tokens says how long it may get.
     contexts: int = 1
     taken: int = 0
+    param: str = "messages"
 
     def after(self, tokens: int) -> "Room":
         self.check(tokens)
@@ -29,5 +30,5 @@ class Room:
                 f"The model's context holds {self.context} tokens, but the prompt has at least "
                 f'{self.taken + tokens}{answer}: shorten it, send images with "detail": "low", '
                 "or lower max_tokens.",
-                "messages",
+                self.param,
             )

@@ -7,13 +7,16 @@ from itertools import groupby
 from typing import Any
 
 from lorascope.checkpoint.prompt_files import PromptFiles
-from lorascope.core import ImageChunk, ImageRef, Message, Prompt, Sampling, TextChunk
+from lorascope.checkpoint.spelling import Spelling
+from lorascope.core import Ending, ImageChunk, ImageRef, Message, Prompt, Sampling, TextChunk, Tool
 from lorascope.errors import RequestError, TemplateError, first_few, quoted
 from lorascope.families.family import Family
 from lorascope.prompts.encoder import IMAGE, Encoder
 from lorascope.prompts.image_settings import changed_settings
-from lorascope.prompts.spelling import Spelling
 from lorascope.prompts.template import ANSWERED, PROBE, QUESTION, ChatTemplate
+from lorascope.prompts.tools import OWN_FORMAT
+
+CUT = f"{PROBE}cut"  # Marks where a message that is to be continued breaks off.
 
 
 @dataclass(frozen=True)
@@ -57,6 +60,11 @@ class PromptStyle:
             raise TemplateError("The model has no chat template: give one with --chat-template.")
         variables = _variables(tokenizer, files)
         template = ChatTemplate(source, variables, placeholder, family.content_template)
+        if family.tool_parser not in (None, OWN_FORMAT) and not template.takes_tools:
+            raise TemplateError(
+                f"The tool parser {family.tool_parser!r} needs a chat template that writes tools, "
+                "their calls and their results: give one with --chat-template."
+            )
         markers = [*family.stop_tokens, *_end_of_turn(template, tokenizer)]
         stop_ids = _token_ids([*markers, tokenizer.eos_token], tokenizer) | files.end_token_ids
         encoder = Encoder(tokenizer, placeholder, markers, family.text_tokens)
@@ -108,15 +116,33 @@ class PromptStyle:
         )
         return answered.startswith(f"{asked} {PROBE}")
 
-    def draft(self, messages: Sequence[Message], add_generation_prompt: bool = True) -> Draft:
-        shielded = [self._shielded(message) for message in messages]
+    @property
+    def tool_format(self) -> str | None:
+        """The name of the parser for calls that the model makes of its own accord."""
+        named, template = self.family.tool_parser, self.template
+        if template.writes_calls_as_we_do:
+            return OWN_FORMAT
+        return named if template.takes_tools or named == OWN_FORMAT else None
+
+    def draft(
+        self,
+        messages: Sequence[Message],
+        ending: Ending = "answer",
+        tools: Sequence[Tool] = (),
+        variables: Mapping[str, Any] | None = None,
+    ) -> Draft:
+        shielded, tools, variables = self.encoder.shield_all((messages, tools, variables))
         has_system = any(message.role == "system" for message in messages)
         default = None if has_system else self.family.system_prompt
-        opening = [Message("system", (default,))] if default else []
+        turns = [Message("system", (default,)), *shielded] if default else list(shielded)
+        if ending == "continued":
+            turns[-1] = _with_cut(turns[-1])
         try:
-            rendered = self.template.render([*opening, *shielded], add_generation_prompt)
+            rendered = self.template.render(turns, ending == "answer", tools, variables)
         except TemplateError as error:
             raise RequestError(self.encoder.unshield(str(error)), "messages") from error
+        if ending == "continued":
+            rendered = _up_to_cut(rendered)
         if (placeholder := self.placeholder) and (margin := self.family.image_margin):
             rendered = rendered.replace(placeholder, margin + placeholder + margin)
         # As in transformers: a processor adds BOS unless the template did, a tokenizer never.
@@ -127,10 +153,20 @@ class PromptStyle:
         _check_nothing_is_lost(shielded, rendered, draft)
         return draft
 
-    def _shielded(self, message: Message) -> Message:
-        shield = self.encoder.shield
-        parts = (shield(part) if isinstance(part, str) else part for part in message.parts)
-        return Message(message.role, tuple(parts))
+
+def _with_cut(message: Message) -> Message:
+    *parts, last = message.parts
+    ending = (last + CUT,) if isinstance(last, str) else (last, CUT)
+    return replace(message, parts=(*parts, *ending))
+
+
+def _up_to_cut(rendered: str) -> str:
+    if CUT not in rendered:
+        raise RequestError(
+            "The model's chat template leaves out the last message, so it cannot be continued.",
+            "continue_final_message",
+        )
+    return rendered.rpartition(CUT)[0]
 
 
 def _variables(tokenizer: Any, files: PromptFiles) -> dict[str, Any]:
@@ -162,8 +198,8 @@ def _check_nothing_is_lost(messages: Sequence[Message], rendered: str, draft: Dr
     """Templates skip what they do not expect, such as a second system message."""
     position = 0
     for index, message in enumerate(messages):
-        # Templates cut the reasoning out of past answers on purpose.
-        texts = [] if message.role == "assistant" else message.parts
+        # Templates cut the reasoning out of past answers on purpose, and quote tools' results.
+        texts = [] if message.role in ("assistant", "tool") else message.parts
         for text in (part.strip() for part in texts if isinstance(part, str)):
             found = rendered.find(text, position)
             if found < 0 and text not in rendered:

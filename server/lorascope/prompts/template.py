@@ -1,19 +1,24 @@
 """A chat template, and what it takes to feed it."""
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import count
 from typing import Any
 
 import jinja2
 
-from lorascope.core import ImageRef, Message, Role
+from lorascope.core import ImageRef, Message, Role, Tool, ToolCall
 from lorascope.errors import TemplateError, quoted
 from lorascope.prompts.jinja import BoundedTemplate
+from lorascope.prompts.tools import CALL_OPENING, as_plain_messages, definition
 
 PROBE = "Zq7probe"
 PROBE_IMAGE = ImageRef("", "auto", "")
 QUESTION = Message("user", ("Hello",))
 ANSWERED = [QUESTION, Message("assistant", (PROBE,)), QUESTION]
+PROBE_TOOL = Tool("zq7tool", "zq7purpose", {"type": "object", "properties": {}})
+PROBE_CALL = Message("assistant", ("",), (ToolCall("zq7callid", "zq7tool", {"key": "zq7value"}),))
+QUOTED_PART = re.compile(rf"""['"]text['"]: ?['"]{PROBE}""")  # The list of parts, printed.
 ONE_PART_A_LINE = "{{ parts | map(attribute='text') | join('\n') }}"
 
 
@@ -39,6 +44,7 @@ class ChatTemplate:
         self._forms = (False, True) if content_source else (True, False)
         self._takes_parts: dict[Role, bool] = {}
         self._opener = self._failure = ""
+        self.takes_tools = self.writes_calls_as_we_do = False
         parts: tuple[str | ImageRef, ...] = (PROBE_IMAGE, PROBE) if placeholder else (PROBE,)
         if not self._probe("user", [Message("user", parts)]):
             wanted = f"text and the placeholder {placeholder}" if placeholder else "text"
@@ -48,17 +54,28 @@ class ChatTemplate:
         if not self._probe("assistant", ANSWERED):
             raise TemplateError("The chat template does not write past answers: correct it.")
         self._probe("system", [Message("system", (PROBE,)), QUESTION])
+        self._probe_tools(parts)
         self._opener = self._missing_opener()
 
-    def render(self, messages: Sequence[Message], add_generation_prompt: bool = True) -> str:
+    def render(
+        self,
+        messages: Sequence[Message],
+        add_generation_prompt: bool = True,
+        tools: Sequence[Tool] = (),
+        variables: Mapping[str, Any] | None = None,
+    ) -> str:
+        if not self.takes_tools:
+            messages, tools = as_plain_messages(messages, tools), ()
         if "system" not in self._takes_parts:
             messages = _fold_system_messages(messages)
         numbers = count(1)
         try:
-            turns = [{"role": m.role, "content": self._content(m, numbers)} for m in messages]
-            rendered = self._template.render(
-                messages=turns, add_generation_prompt=add_generation_prompt, **self._variables
-            )
+            own = {
+                "messages": [self._turn(message, numbers) for message in messages],
+                "add_generation_prompt": add_generation_prompt,
+                "tools": [definition(tool) for tool in tools] or None,
+            }
+            rendered = self._template.render(**{**(variables or {}), **self._variables, **own})
         except Exception as error:  # A template is a program, and can raise anything.
             raise TemplateError(
                 f"The chat template refused the messages: {quoted(str(error))}."
@@ -72,20 +89,44 @@ class ChatTemplate:
             return ""
         return answered.removeprefix(asked).partition(PROBE)[0].rstrip(" ")
 
-    def _probe(self, role: Role, messages: list[Message]) -> bool:
+    def _probe_tools(self, parts: tuple[str | ImageRef, ...]) -> None:
+        """A template takes tools only if it writes their list, the calls and the results."""
+        self.takes_tools = True
+        messages = [QUESTION, PROBE_CALL, Message("tool", parts, call_id="zq7callid")]
+        has_results = self._probe("tool", messages, [PROBE_TOOL])
+        rendered = self.render(messages, tools=[PROBE_TOOL]) if has_results else ""
+        self.takes_tools = "zq7purpose" in rendered and "zq7value" in rendered
+        self.writes_calls_as_we_do = self.takes_tools and CALL_OPENING % "zq7tool" in rendered
+
+    def _probe(self, role: Role, messages: list[Message], tools: Sequence[Tool] = ()) -> bool:
         images = sum(part is PROBE_IMAGE for message in messages for part in message.parts)
         for takes_parts in self._forms:
             self._takes_parts[role] = takes_parts
             try:
-                rendered = self.render(messages)
+                rendered = self.render(messages, tools=tools)
             except TemplateError as error:
                 self._failure = f" {error}"
                 continue
-            has_text = rendered.count(PROBE) == 1 and f"'{PROBE}'" not in rendered
+            has_text = rendered.count(PROBE) == 1 and not QUOTED_PART.search(rendered)
             if has_text and (not self._placeholder or rendered.count(self._placeholder) == images):
                 return True
         del self._takes_parts[role]
         return False
+
+    def _turn(self, message: Message, numbers: Iterator[int]) -> dict[str, Any]:
+        turn: dict[str, Any] = {"role": message.role, "content": self._content(message, numbers)}
+        if message.call_id is not None:
+            turn["tool_call_id"] = message.call_id
+        if message.calls:
+            turn["tool_calls"] = [
+                {
+                    "id": c.id,
+                    "type": "function",
+                    "function": {"name": c.name, "arguments": c.arguments},
+                }
+                for c in message.calls
+            ]
+        return turn
 
     def _content(self, message: Message, numbers: Iterator[int]) -> str | list[dict[str, str]]:
         if self._takes_parts[message.role]:

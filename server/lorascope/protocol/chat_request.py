@@ -1,64 +1,27 @@
 """The body of POST /v1/chat/completions."""
 
-from collections.abc import Iterator
-from typing import Annotated, Any, Literal
+from typing import Annotated, ClassVar, Literal
 
-from pydantic import BeforeValidator, Field
+from pydantic import Field
 
-from lorascope.core import Chat, Detail, ImageRef, Message, Role, Sampling
-from lorascope.errors import RequestError, UnsupportedError, quoted
-from lorascope.protocol.parsing import Body
+from lorascope.core import Chat, Detail, Ending, ImageRef, Message, Role, ToolUse
+from lorascope.errors import RequestError, UnsupportedError
+from lorascope.protocol.formats import ResponseFormat
+from lorascope.protocol.generation import ChoicesRequest, RivalCount, TokenCount
+from lorascope.protocol.parsing import Body, JsonObject, Refused, or_text
+from lorascope.protocol.tools import (
+    MAX_TOOLS,
+    CallId,
+    Function,
+    ToolName,
+    past_call,
+    tool_use,
+    with_results_in_order,
+)
 
 MAX_MESSAGES = 4096
 MAX_PARTS = 4096
-MAX_CHOICES = 128
-MAX_TOP_LOGPROBS = 20
-MAX_STOPS = 64
-MAX_STOP_LENGTH = 1024
-MAX_LISTED_TOKENS = 1024
-
-# Accepted and without effect: nothing in the answer depends on them.
-HINTS = frozenset(
-    {
-        *("metadata", "parallel_tool_calls", "prediction", "safety_identifier", "service_tier"),
-        *("store", "user", "prompt_cache_key", "prompt_cache_retention", "prompt_cache_options"),
-        *("stream_options.include_obfuscation", "messages.name", "messages.annotations"),
-    }
-)
-# Refused by name, unless the value asks for nothing.
-UNSUPPORTED: dict[str, tuple[Any, ...]] = {
-    "add_generation_prompt": (True,),
-    "best_of": (1,),
-    "function_call": ("none", "auto"),
-    "length_penalty": (1,),
-    "modalities": (["text"],),
-    "reasoning_effort": ("none",),
-    "response_format": ({"type": "text"},),
-    "skip_special_tokens": (True,),
-    "tool_choice": ("none", "auto"),
-    "prompt_logprobs": (),
-    **dict.fromkeys(
-        (
-            *("allowed_token_ids", "audio", "bad_words", "cache_salt", "chat_template"),
-            *("chat_template_kwargs", "continue_final_message", "echo", "functions"),
-            *("guided_choice", "guided_grammar", "guided_json", "guided_regex"),
-            *("include_stop_str_in_output", "mm_processor_kwargs", "priority"),
-            *("structured_outputs", "tools", "truncate_prompt_tokens", "use_beam_search"),
-        ),
-        (False, "", [], {}),
-    ),
-    **dict.fromkeys(("moderation", "verbosity", "web_search_options"), ()),
-}
-UNSUPPORTED_IN_MESSAGES = ("audio", "function_call", "tool_calls")
-
-TokenId = Annotated[int, Field(ge=0, lt=2**31)]
-Penalty = Annotated[float, Field(ge=-2, le=2)]
-Probability = Annotated[float, Field(ge=0, le=1)]
-TokenCount = Annotated[int, Field(ge=1, lt=2**31)]
-
-
-def _if_text(convert: Any) -> BeforeValidator:
-    return BeforeValidator(lambda value: convert(value) if isinstance(value, str) else value)
+USE_TOOLS = "send tools, tool_choice and tool messages instead"
 
 
 class ImageUrl(Body):
@@ -67,49 +30,85 @@ class ImageUrl(Body):
 
 
 class ContentPart(Body):
-    type: str
+    hints = frozenset({"prompt_cache_breakpoint"})
+
+    type: Literal["text", "image_url", "refusal"]
     text: str | None = None
     refusal: str | None = None
-    image_url: Annotated[ImageUrl | None, _if_text(lambda url: {"url": url})] = None
+    image_url: Annotated[ImageUrl | None, or_text(ImageUrl, lambda url: {"url": url})] = None
 
     def to_core(self, param: str) -> str | ImageRef:
-        if self.type not in ("text", "refusal", "image_url"):
-            raise UnsupportedError(
-                f"Content of type {quoted(self.type)} is not supported: send text or image_url.",
-                f"{param}.type",
-            )
-        value: str | ImageUrl | None = getattr(self, self.type)
-        if value is None:
-            raise RequestError(f"{param}.{self.type} is required.", f"{param}.{self.type}")
+        value: str | ImageUrl = self.require(self.type, param)
         return value if isinstance(value, str) else ImageRef(value.url, value.detail, param)
 
 
+class CalledFunction(Body):
+    hints = frozenset({"parsed_arguments"})  # The SDK's helpers add it.
+
+    name: ToolName
+    arguments: str = ""
+
+
+class PastCall(Body):
+    hints = frozenset({"index"})
+
+    type: Literal["function"] = "function"
+    id: CallId = ""
+    function: CalledFunction
+
+
+Parts = Annotated[list[ContentPart], Field(max_length=MAX_PARTS, fail_fast=True)]
+
+
 class ChatMessage(Body):
+    hints = frozenset({"name", "annotations", "parsed"})
+    refused: ClassVar = {"audio": Refused(), "function_call": Refused(USE_TOOLS)}
+
     role: Literal["system", "developer", "user", "assistant", "tool", "function"]
-    content: Annotated[
-        list[ContentPart], _if_text(lambda text: [{"type": "text", "text": text}])
-    ] = Field([], max_length=MAX_PARTS, fail_fast=True)
+    content: Annotated[Parts, or_text(Parts, lambda text: [{"type": "text", "text": text}])] = []
     refusal: str | None = None
+    tool_calls: list[PastCall] = Field([], max_length=MAX_TOOLS, fail_fast=True)
+    tool_call_id: CallId | None = None
 
     def to_core(self, param: str) -> Message:
-        if self.role == "tool" or self.role == "function":
+        if self.role == "function":
             raise UnsupportedError(
-                f"Tools are not supported: send the {self.role} message as a user's.",
-                f"{param}.role",
+                f"The role function is not supported: {USE_TOOLS}.", f"{param}.role"
             )
-        for key in UNSUPPORTED_IN_MESSAGES:
-            if (self.model_extra or {}).get(key):
-                raise _unsupported(f"{param}.{key}")
         role: Role = "system" if self.role == "developer" else self.role
         parts = [part.to_core(f"{param}.content[{n}]") for n, part in enumerate(self.content)]
-        if not parts and role != "assistant":
+        if not parts and role in ("system", "user"):
             raise RequestError(f"{param}.content is required.", f"{param}.content")
-        return Message(role, tuple(parts) or (self.refusal or "",))
+        if self.tool_calls and role != "assistant":
+            raise RequestError("Only an assistant's message has tool_calls.", f"{param}.tool_calls")
+        calls = (past_call(c.id, c.function.name, c.function.arguments) for c in self.tool_calls)
+        return Message(role, tuple(parts) or (self.refusal or "",), tuple(calls), self.tool_call_id)
 
 
-class StreamOptions(Body):
-    include_usage: bool = False
-    continuous_usage_stats: bool = False
+class FunctionTool(Body):
+    type: Literal["function"] = "function"
+    function: Function
+
+
+class AllowedTools(Body):
+    mode: Literal["auto", "required"]
+    tools: list[FunctionTool] = Field(max_length=MAX_TOOLS, fail_fast=True)
+
+
+class ToolChoice(Body):
+    type: Literal["none", "auto", "required", "function", "allowed_tools"] = "function"
+    function: Function | None = None
+    allowed_tools: AllowedTools | None = None
+
+    def to_core(self, functions: list[Function], is_parallel: bool) -> ToolUse:
+        if self.type == "function":
+            named: Function = self.require("function", "tool_choice")
+            return tool_use(functions, "required", [named.name], is_parallel=False)
+        if self.type == "allowed_tools":
+            allowed: AllowedTools = self.require("allowed_tools", "tool_choice")
+            names = [tool.function.name for tool in allowed.tools]
+            return tool_use(functions, allowed.mode, names, is_parallel)
+        return tool_use(functions, self.type, None, is_parallel)
 
 
 Messages = Annotated[
@@ -117,74 +116,69 @@ Messages = Annotated[
 ]
 
 
-class ChatRequest(Body):
-    model: str | None = None
+class ChatRequest(ChoicesRequest):
+    hints = ChoicesRequest.hints | {"prediction"}
+    refused: ClassVar = ChoicesRequest.refused | {
+        "audio": Refused(),
+        "chat_template": Refused("start the server with --chat-template"),
+        "function_call": Refused(USE_TOOLS, unless=("none", "auto")),
+        "functions": Refused(USE_TOOLS),
+        "modalities": Refused(unless=(["text"], [])),
+        "reasoning_effort": Refused(unless=("none",)),
+        "verbosity": Refused(unless=("medium",)),
+        "web_search_options": Refused(unless=()),
+    }
+
     messages: Messages
-    stream: bool = False
-    stream_options: StreamOptions = StreamOptions()
-    n: int = Field(1, ge=1, le=MAX_CHOICES)
     max_tokens: TokenCount | None = None
     max_completion_tokens: TokenCount | None = None
-    min_tokens: int = Field(0, ge=0, lt=2**31)
-    temperature: float | None = Field(None, ge=0, le=2)
-    top_p: Probability | None = None
-    top_k: int | None = Field(None, ge=-1, lt=2**31)
-    min_p: Probability | None = None
-    presence_penalty: Penalty | None = None
-    frequency_penalty: Penalty | None = None
-    repetition_penalty: float | None = Field(None, ge=0.01, le=100)
-    seed: int | None = Field(None, ge=-(2**63), lt=2**63 - MAX_CHOICES)
-    logit_bias: dict[TokenId, Annotated[float, Field(ge=-100, le=100)]] = Field(
-        {}, max_length=MAX_LISTED_TOKENS
-    )
-    stop: Annotated[
-        list[Annotated[str, Field(max_length=MAX_STOP_LENGTH)]], _if_text(lambda text: [text])
-    ] = Field([], max_length=MAX_STOPS)
-    stop_token_ids: list[Any] = Field([], max_length=MAX_LISTED_TOKENS)
-    ignore_eos: bool = False
     logprobs: bool = False
-    top_logprobs: int = Field(0, ge=0, le=MAX_TOP_LOGPROBS)
+    top_logprobs: RivalCount = 0
+    response_format: ResponseFormat = ResponseFormat(type="text")
+    tools: list[FunctionTool] = Field([], max_length=MAX_TOOLS, fail_fast=True)
+    tool_choice: Annotated[ToolChoice, or_text(ToolChoice, lambda mode: {"type": mode})] = (
+        ToolChoice(type="auto")
+    )
+    parallel_tool_calls: bool = True
+    add_generation_prompt: bool | None = None
+    continue_final_message: bool = False
+    chat_template_kwargs: JsonObject = {}
 
-    def to_core(self, add_generation_prompt: bool = True) -> Chat:
-        for key, value in (self.model_extra or {}).items():
-            if key in UNSUPPORTED and value not in UNSUPPORTED[key]:
-                raise _unsupported(key)
-        messages = (m.to_core(f"messages[{n}]") for n, m in enumerate(self.messages))
-        return Chat(self.model or None, tuple(messages), self._sampling(), add_generation_prompt)
-
-    def ignored_fields(self) -> Iterator[str]:
-        known = {*HINTS, *UNSUPPORTED, *(f"messages.{key}" for key in UNSUPPORTED_IN_MESSAGES)}
-        return (name for name in self.unknown_fields() if name not in known)
-
-    def _sampling(self) -> Sampling:
+    def to_core(self) -> Chat:
         if self.top_logprobs and not self.logprobs:
             raise RequestError('top_logprobs needs "logprobs": true.', "top_logprobs")
-        for token in self.stop_token_ids:
-            if type(token) is not int or not 0 <= token < 2**31:
-                raise RequestError(
-                    f"stop_token_ids takes token numbers, not {quoted(token)}: send text in stop. "
-                    "The model's own end tokens need neither.",
-                    "stop_token_ids",
-                )
-        return Sampling(
-            n=self.n,
-            max_tokens=self.max_completion_tokens or self.max_tokens,
-            min_tokens=self.min_tokens,
-            temperature=self.temperature,
-            top_p=self.top_p,
-            top_k=self.top_k,
-            min_p=self.min_p,
-            presence_penalty=self.presence_penalty,
-            frequency_penalty=self.frequency_penalty,
-            repetition_penalty=self.repetition_penalty,
-            seed=self.seed,
-            logit_bias=self.logit_bias,
-            stop=tuple(filter(None, self.stop)),
-            stop_token_ids=frozenset(self.stop_token_ids),
-            ignore_eos=self.ignore_eos,
-            top_logprobs=self.top_logprobs if self.logprobs else None,
+        messages = (m.to_core(f"messages[{n}]") for n, m in enumerate(self.messages))
+        functions = [tool.function for tool in self.tools]
+        tools = self.tool_choice.to_core(functions, self.parallel_tool_calls)
+        sampling = self.sampling(
+            self.max_completion_tokens or self.max_tokens,
+            self.top_logprobs if self.logprobs else None,
+            self.response_format.to_core(),
+            tools,
+        )
+        return Chat(
+            self.model or None,
+            with_results_in_order(messages),
+            self.with_choices(sampling),
+            self._ending(),
+            tools,
+            template_variables=self.chat_template_kwargs,
         )
 
+    @property
+    def echoed_text(self) -> str:
+        """As in vLLM, the last message, if the answer belongs to the same speaker."""
+        last = self.messages[-1]
+        is_echoed = self.echo and (last.role == "assistant" or self._ending() != "answer")
+        return "".join(part.text or "" for part in last.content) if is_echoed else ""
 
-def _unsupported(param: str) -> UnsupportedError:
-    return UnsupportedError(f"{param} is not supported: remove it from the request.", param)
+    def _ending(self) -> Ending:
+        if not self.continue_final_message:
+            return "closed" if self.add_generation_prompt is False else "answer"
+        if self.add_generation_prompt or self.messages[-1].tool_calls:
+            raise RequestError(
+                "continue_final_message cannot be combined with add_generation_prompt, or with "
+                "tool_calls in the last message: remove one.",
+                "continue_final_message",
+            )
+        return "continued"

@@ -1,93 +1,119 @@
-"""A reply as OpenAI's chunks, or collected into one completion."""
+"""A reply as OpenAI's chat chunks, or collected into one chat completion."""
 
-import time
-from collections import defaultdict
-from collections.abc import AsyncIterator, Sequence
-from typing import Any
+from collections.abc import AsyncIterator
+from typing import Any, Literal, NotRequired
 
-from lorascope.core import Logprob, Output, Usage
+from typing_extensions import TypedDict
+
+from lorascope.core import CallPiece, FinishReason, Output
 from lorascope.pipeline import Reply
+from lorascope.protocol import replies
 from lorascope.protocol.chat_request import ChatRequest
-
-Json = dict[str, Any]
-
-IMPOSSIBLE = -9999.0  # JSON has no minus infinity.
+from lorascope.protocol.replies import Event
 
 
-async def completion(reply: Reply, request: ChatRequest) -> Json:
-    envelope = _envelope(reply, "chat.completion")
-    by_choice: defaultdict[int, list[Output]] = defaultdict(list)
-    async for output in reply.outputs:
-        by_choice[output.index].append(output)
-    choices = [
-        _choice(outputs, request)
-        | {
-            "message": {
-                "role": "assistant",
-                "content": "".join(output.text for output in outputs),
-                "refusal": None,
-            }
-        }
-        for _, outputs in sorted(by_choice.items())
+class MadeFunctionCall(TypedDict):
+    name: str
+    arguments: str
+
+
+class MadeCall(TypedDict):
+    id: str
+    type: Literal["function"]
+    function: MadeFunctionCall
+
+
+class AnswerMessage(TypedDict):
+    role: Literal["assistant"]
+    content: str | None
+    refusal: None
+    tool_calls: NotRequired[list[MadeCall]]
+
+
+class ChatLogprobs(TypedDict):
+    content: list[replies.TokenLogprob]
+    refusal: None
+
+
+class ChoiceState(TypedDict):
+    index: int
+    logprobs: ChatLogprobs | None
+    finish_reason: FinishReason | None
+    stop_reason: NotRequired[str | int]
+
+
+class ChatChoice(ChoiceState):
+    message: AnswerMessage
+
+
+class ChatCompletion(replies.Envelope):
+    choices: list[ChatChoice]
+    usage: replies.CompletionUsage
+    prompt_logprobs: replies.PromptLogprobs | None
+
+
+async def completion(reply: Reply, request: ChatRequest) -> ChatCompletion:
+    envelope = replies.envelope(reply, "chatcmpl", "chat.completion")
+    outputs = await replies.collected(reply)
+    choices: list[ChatChoice] = [
+        {**_state(output, request), "message": _message(reply, output, request)}
+        for output in outputs
     ]
-    return envelope | {"choices": choices, "usage": _usage(reply.usage)}
+    usage = replies.usage_of(reply.usage)
+    scores = replies.prompt_logprobs(reply, outputs[0])
+    return {**envelope, "choices": choices, "usage": usage, "prompt_logprobs": scores}
 
 
-async def chunks(reply: Reply, request: ChatRequest) -> AsyncIterator[Json]:
-    envelope = _envelope(reply, "chat.completion.chunk")
-    options = request.stream_options
+def chunks(reply: Reply, request: ChatRequest) -> AsyncIterator[Event]:
+    envelope = replies.envelope(reply, "chatcmpl", "chat.completion.chunk")
+    return replies.enveloped(_bodies(reply, request), envelope, reply.usage, request.stream_options)
+
+
+async def _bodies(reply: Reply, request: ChatRequest) -> AsyncIterator[Event]:
     begun: set[int] = set()
     async for output in reply.outputs:
-        # The role goes with the first token, so that clients time that token honestly.
-        role = {} if output.index in begun else {"role": "assistant"}
-        begun.add(output.index)
-        choice = _choice([output], request) | {"delta": role | {"content": output.text}}
-        chunk = envelope | {"choices": [choice]}
-        if options.include_usage:
-            chunk["usage"] = _usage(reply.usage) if options.continuous_usage_stats else None
-        yield chunk
-    if options.include_usage:
-        yield envelope | {"choices": [], "usage": _usage(reply.usage)}
+        delta: dict[str, Any] = {"content": output.text}
+        if output.index not in begun:  # With the first token, so that clients time that honestly.
+            delta = {"role": "assistant", "content": request.echoed_text + output.text}
+            begun.add(output.index)
+        if request.tools and not delta["content"]:
+            del delta["content"]
+        if output.calls:
+            delta["tool_calls"] = [_call_delta(reply, output, piece) for piece in output.calls]
+        scores = None if output.index else replies.prompt_logprobs(reply, output)
+        choices = [{**_state(output, request), "delta": delta}]
+        yield {"choices": choices, "prompt_logprobs": scores} if scores else {"choices": choices}
 
 
-def _envelope(reply: Reply, kind: str) -> Json:
+def _message(reply: Reply, output: Output, request: ChatRequest) -> AnswerMessage:
+    text = request.echoed_text + output.text
+    if not output.calls:
+        return {"role": "assistant", "content": text, "refusal": None}
+    calls = [_call(reply, output, piece) for piece in output.calls]
+    return {"role": "assistant", "content": text or None, "refusal": None, "tool_calls": calls}
+
+
+def _call(reply: Reply, output: Output, piece: CallPiece) -> MadeCall:
     return {
-        "id": f"chatcmpl-{reply.id}",
-        "object": kind,
-        "created": int(time.time()),
-        "model": reply.prepared.model,
-        "system_fingerprint": adapter.digest if (adapter := reply.prepared.adapter) else None,
+        "id": replies.call_id(reply, output, piece),
+        "type": "function",
+        "function": {"name": piece.name, "arguments": piece.arguments},
     }
 
 
-def _choice(outputs: Sequence[Output], request: ChatRequest) -> Json:
-    content = [
-        _logprob(step) | {"top_logprobs": [_logprob(other) for other in step.alternatives]}
-        for output in outputs
-        for step in output.logprobs
-    ]
-    return {
-        "index": outputs[-1].index,
-        "logprobs": {"content": content, "refusal": None} if request.logprobs else None,
-        "finish_reason": outputs[-1].finish_reason,
+def _call_delta(reply: Reply, output: Output, piece: CallPiece) -> Event:
+    """The SDK joins whatever is repeated, so the id and the name come once."""
+    later = {"function": {"arguments": piece.arguments}}
+    return {"index": piece.index, **(_call(reply, output, piece) if piece.name else later)}
+
+
+def _state(output: Output, request: ChatRequest) -> ChoiceState:
+    logprobs: ChatLogprobs = {"content": replies.token_logprobs(output.logprobs), "refusal": None}
+    state: ChoiceState = {
+        "index": output.index,
+        "logprobs": logprobs if request.logprobs else None,
+        "finish_reason": output.finish_reason,
     }
-
-
-def _logprob(logprob: Logprob) -> Json:
-    return {
-        "token": logprob.token.decode(errors="replace"),
-        "logprob": logprob.value if logprob.value > IMPOSSIBLE else IMPOSSIBLE,
-        "bytes": list(logprob.token),
-    }
-
-
-def _usage(usage: Usage) -> Json:
-    return {
-        "prompt_tokens": usage.prompt_tokens,
-        "completion_tokens": usage.completion_tokens,
-        "total_tokens": usage.prompt_tokens + usage.completion_tokens,
-        "prompt_tokens_details": {
-            "cached_tokens": usage.cached_tokens,
-            "image_tokens": usage.image_tokens,
-        },
-    }
+    if output.stop_reason is not None:
+        state["stop_reason"] = output.stop_reason
+    return state

@@ -1,43 +1,55 @@
 """Showing what the model would get: /v1/chat/completions/render, and vLLM's /tokenize."""
 
-from typing import Any
+from typing_extensions import TypedDict
 
 from lorascope.errors import RequestError
-from lorascope.pipeline import Pipeline, PreparedChat
+from lorascope.generation.job import Job
+from lorascope.pipeline import Pipeline
 from lorascope.protocol.chat_request import ChatRequest, Messages
-from lorascope.protocol.parsing import Body
 
 
-def rendering(prepared: PreparedChat) -> dict[str, Any]:
-    sampling, style = prepared.sampling, prepared.style
+class Rendering(TypedDict):
+    model: str
+    family: str
+    text: str
+    token_ids: list[int]
+    image_tokens: list[int]
+    stop: list[str]
+    stop_token_ids: list[int]
+
+
+class Tokenization(TypedDict):
+    count: int
+    max_model_len: int
+    tokens: list[int]
+    token_strs: list[str | None] | None
+
+
+def rendering(job: Job) -> Rendering:
     return {
-        "model": prepared.model,
-        "family": style.family.name,
-        "text": prepared.prompt.text,
-        "token_ids": prepared.prompt.ids,
-        "image_tokens": prepared.prompt.image_tokens,
-        "stop": list(sampling.stop),
-        "stop_token_ids": sorted(sampling.stop_token_ids),
+        "model": job.model,
+        "family": job.style.family.name,
+        "text": job.prompt.text,
+        "token_ids": job.prompt.ids,
+        "image_tokens": job.prompt.image_tokens,
+        "stop": list(job.sampling.stop),
+        "stop_token_ids": sorted(job.sampling.stop_token_ids),
     }
 
 
-class TokenizeRequest(Body):
-    model: str | None = None
+class TokenizeRequest(ChatRequest):
+    messages: Messages = []
     prompt: str | None = None
-    messages: Messages | None = None
     add_special_tokens: bool = True  # For `prompt`; a chat's are its template's.
-    add_generation_prompt: bool = True
     return_token_strs: bool = False
 
-    async def answer(self, pipeline: Pipeline) -> dict[str, Any]:
-        if self.prompt is not None and self.messages is None:
-            ids = await pipeline.tokenize(self.model or None, self.prompt, self.add_special_tokens)
-        elif self.prompt is None and self.messages is not None:
-            fields = {**(self.model_extra or {}), "model": self.model, "messages": self.messages}
-            chat = ChatRequest.checked(fields).to_core(self.add_generation_prompt)
-            ids = (await pipeline.preview(chat)).prompt.ids
-        else:
+    async def answer(self, pipeline: Pipeline) -> Tokenization:
+        if (self.prompt is None) == (not self.messages):
             raise RequestError("Send either prompt or messages.", "prompt")
+        if self.prompt is None:
+            ids = (await pipeline.preview(self.to_core())).prompt.ids
+        else:
+            ids = await pipeline.tokenize(self.model or None, self.prompt, self.add_special_tokens)
         pieces = pipeline.style.tokenizer.convert_ids_to_tokens
         return {
             "count": len(ids),

@@ -2,9 +2,10 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Literal
 
 from pydantic import Field
+from typing_extensions import TypedDict
 
 from lorascope.adapters.registry import Version
 from lorascope.protocol.parsing import Body
@@ -30,20 +31,38 @@ class BaseModelCard:
     created: int
 
 
-def model_list(base: BaseModelCard, adapters: Mapping[str, Version]) -> dict[str, Any]:
-    shared = {"object": "model", "owned_by": "lorascope", "max_model_len": base.max_model_len}
-    bases: list[dict[str, Any]] = [
-        {"id": name, "created": base.created, "root": base.root, "parent": None, "digest": None}
-        for name in base.names
-    ]
-    tuned = [
-        {
-            "id": name,
-            "created": version.created,
-            "root": version.compiled.source,
-            "parent": base.names[0],
-            "digest": version.compiled.digest,
-        }
-        for name, version in sorted(adapters.items())
-    ]
-    return {"object": "list", "data": [card | shared for card in [*bases, *tuned]]}
+class ModelCard(TypedDict):
+    id: str
+    object: Literal["model"]
+    created: int
+    owned_by: str
+    root: str
+    parent: str | None
+    max_model_len: int
+    digest: str | None
+
+
+class ModelList(TypedDict):
+    object: Literal["list"]
+    data: list[ModelCard]
+
+
+def model_card(name: str, base: BaseModelCard, version: Version | None) -> ModelCard:
+    return {
+        "id": name,
+        "object": "model",
+        "created": version.created if version else base.created,
+        "owned_by": "lorascope",
+        "root": version.compiled.source if version else base.root,
+        "parent": base.names[0] if version else None,
+        "max_model_len": base.max_model_len,
+        "digest": version.compiled.digest if version else None,
+    }
+
+
+def model_list(base: BaseModelCard, adapters: Mapping[str, Version]) -> ModelList:
+    names = [*base.names, *sorted(adapters)]
+    return {
+        "object": "list",
+        "data": [model_card(name, base, adapters.get(name)) for name in names],
+    }

@@ -1,12 +1,33 @@
 """What all request bodies share: how they are read, and how a fault in one is worded."""
 
-from collections.abc import Iterator
-from typing import Any, Self
+import json
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Annotated, Any, ClassVar, Self
 
-from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
-from pydantic_core import from_json
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    ValidationError,
+    model_validator,
+)
+from pydantic_core import ErrorDetails, PydanticCustomError, from_json
 
-from lorascope.errors import RequestError, quoted
+from lorascope.core import KIB, format_bytes
+from lorascope.errors import RequestError, UnsupportedError, quoted
+
+MAX_OBJECT_BYTES = 256 * KIB
+MAX_OBJECT_DEPTH = 64
+# In any other fault, a text may be a part of the prompt, which no error repeats.
+FAULTS_THAT_SHOW_TEXT = ("literal_error", "int_parsing", "float_parsing", "bool_parsing")
+
+
+@dataclass(frozen=True)
+class Refused:
+    remedy: str = "remove it from the request"
+    unless: tuple[Any, ...] = (False, "", [], {})  # Values that ask for nothing.
 
 
 class Body(BaseModel):
@@ -14,12 +35,19 @@ class Body(BaseModel):
 
     model_config = ConfigDict(extra="allow", allow_inf_nan=False)
 
+    hints: ClassVar[frozenset[str]] = frozenset()  # Accepted, and without effect on the answer.
+    refused: ClassVar[Mapping[str, Refused]] = {}
+
     @model_validator(mode="before")
     @classmethod
-    def _drop_nulls(cls, value: Any) -> Any:
+    def _without_nulls_or_refused_keys(cls, value: Any) -> Any:
         if not isinstance(value, dict):
             return value
-        return {key: item for key, item in value.items() if item is not None}
+        given = {key: item for key, item in value.items() if item is not None}
+        for key, refusal in cls.refused.items():
+            if key in given and given[key] not in refusal.unless:
+                raise PydanticCustomError("refused", "", {"key": key, "remedy": refusal.remedy})
+        return given
 
     @classmethod
     def parse(cls, content: bytes) -> Self:
@@ -27,32 +55,66 @@ class Body(BaseModel):
             document = from_json(content.removeprefix(b"\xef\xbb\xbf"), cache_strings="keys")
         except ValueError as error:
             raise RequestError(f"The body is not valid JSON: {error}.") from error
-        return cls.checked(document)
-
-    @classmethod
-    def checked(cls, document: Any) -> Self:
         try:
             return cls.model_validate(document)
         except ValidationError as error:
-            raise _as_request_error(error) from error
+            raise _as_request_error(error.errors(include_url=False)[0]) from None
 
-    def unknown_fields(self) -> Iterator[str]:
-        yield from self.model_extra or ()
-        for name in type(self).model_fields:
+    def ignored_fields(self) -> Iterator[str]:
+        unknown = self.model_extra or ()
+        yield from (key for key in unknown if key not in self.hints and key not in self.refused)
+        for name, field in type(self).model_fields.items():
             value = getattr(self, name)
             for child in value if isinstance(value, list) else [value]:
-                if isinstance(child, Body):
-                    yield from (f"{name}.{key}" for key in child.unknown_fields())
+                if not isinstance(child, Body):
+                    break
+                yield from (f"{field.alias or name}.{key}" for key in child.ignored_fields())
+
+    def require(self, name: str, param: str) -> Any:
+        """A field that this kind of object cannot do without."""
+        if (value := getattr(self, name)) is None:
+            raise RequestError(f"{param}.{name} is required.", f"{param}.{name}")
+        return value
 
 
-def _as_request_error(error: ValidationError) -> RequestError:
-    fault = error.errors(include_url=False)[0]
-    steps = (f"[{s}]" if isinstance(s, int) else f".{s:.64}" for s in fault["loc"])
+def or_text(full_form: Any, convert: Callable[[str], Any]) -> Any:
+    """A type that may also be given as a text, which `convert` turns into its full form."""
+
+    def from_text(value: Any) -> Any:
+        return convert(value) if isinstance(value, str) else value
+
+    return BeforeValidator(from_text, json_schema_input_type=str | full_form)
+
+
+def _within_limits(document: dict[str, Any]) -> dict[str, Any]:
+    if len(json.dumps(document, allow_nan=False)) > MAX_OBJECT_BYTES:
+        raise ValueError(f"It is over the limit of {format_bytes(MAX_OBJECT_BYTES)}")
+    level: list[Any] = [document]
+    for _ in range(MAX_OBJECT_DEPTH):
+        items = (item for n in level for item in (n.values() if isinstance(n, dict) else n))
+        level = [item for item in items if isinstance(item, dict | list)]
+    if level:
+        raise ValueError(f"It is nested more than {MAX_OBJECT_DEPTH} levels deep")
+    return document
+
+
+JsonObject = Annotated[dict[str, Any], AfterValidator(_within_limits)]
+
+
+def _as_request_error(fault: ErrorDetails) -> RequestError:
+    kind, value, context = fault["type"], fault["input"], fault.get("ctx", {})
+    path = (*fault["loc"], context["key"]) if kind == "refused" else fault["loc"]
+    steps = (f"[{step}]" if isinstance(step, int) else f".{step:.64}" for step in path)
     param = "".join(steps).removeprefix(".") or None
-    if fault["type"] == "missing":
+    if kind == "refused":
+        return UnsupportedError(f"{param} is not supported: {context['remedy']}.", param)
+    if kind == "literal_error" and path[-1] == "type":
+        remedy = f"send {context['expected']}"
+        return UnsupportedError(f"{param} {quoted(value)} is not supported: {remedy}.", param)
+    if kind == "missing":
         return RequestError(f"{param} is required.", param)
-    is_object = fault["type"] == "model_type"
+    is_object = kind == "model_type"
     rule = "Input should be an object" if is_object else fault["msg"].removeprefix("Value error, ")
-    value = fault["input"]
-    shown = "" if isinstance(value, dict | list) else f"; got {quoted(value)}"
+    is_shown = isinstance(value, str) and kind in FAULTS_THAT_SHOW_TEXT
+    shown = f"; got {quoted(value)}" if is_shown or isinstance(value, int | float) else ""
     return RequestError(f"{param or 'The body'} is not valid: {rule}{shown}.", param)

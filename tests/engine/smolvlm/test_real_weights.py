@@ -6,8 +6,11 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import Literal
 
+import openai
 import pytest
+from pydantic import BaseModel, ConfigDict
 
 from tests.engine.smolvlm.conftest import ADAPTERS, MODEL
 from tests.support.pictures import turn, user, word
@@ -62,10 +65,9 @@ def test_an_adapter_alone_matches_peft(name, server, reference, adapters):
 def test_adapters_and_the_base_in_one_batch_match_peft(server, reference, adapters):
     names = [MODEL, *ADAPTERS]
     messages = [user(word("HOUSE"), "Describe the picture.", detail="low")]
-    with ThreadPoolExecutor(len(names)) as pool:
+    with server.watching_batches() as seen, ThreadPoolExecutor(len(names)) as pool:
         replies = list(pool.map(lambda name: reference.ask(server, name, messages), names))
-    samples = server.samples("vllm:lora_requests_info")
-    assert set(ADAPTERS) in [set(s.labels["running_lora_adapters"].split(",")) for s in samples]
+    assert set(ADAPTERS) in seen
     for name, reply in zip(names, replies, strict=True):
         reference.check(reply, messages, adapters.get(name), TOLERANCE, **ONE_TILE)
 
@@ -73,3 +75,22 @@ def test_adapters_and_the_base_in_one_batch_match_peft(server, reference, adapte
 def test_adapters_change_only_with_a_lora_dir(server, adapters):
     assert server.load("new", adapters["language"]).status_code == 403
     assert server.unload("language").status_code == 403
+
+
+class Sign(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    word: Literal["APPLE", "RIVER", "TIGER"]
+
+
+def test_a_picture_is_read_into_a_schema_and_into_a_call(server):
+    asked = {"model": MODEL, "temperature": 0}
+    for shown in ("RIVER", "TIGER"):
+        asked["messages"] = [user(word(shown), "What word is this?", detail="low")]
+        parsed = server.sdk.chat.completions.parse(**asked, response_format=Sign)
+        assert parsed.choices[0].message.parsed.word == shown
+    tools = [openai.pydantic_function_tool(Sign)]
+    called = server.sdk.chat.completions.parse(
+        **asked, tools=tools, tool_choice="required", parallel_tool_calls=False
+    )
+    assert called.choices[0].message.tool_calls[0].function.parsed_arguments.word == "TIGER"

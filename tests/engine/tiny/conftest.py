@@ -52,3 +52,8 @@ def long_stream(server):
         return stream
 
     return start
+
+
+@pytest.fixture
+def token(reference):
+    return reference.processor.tokenizer.convert_tokens_to_ids

@@ -14,11 +14,6 @@ ASK = [user(blotches(7), "What is this?")]
 RANDOM = {"temperature": 1.5, "max_tokens": 24, "ignore_eos": True}
 
 
-@pytest.fixture
-def token(reference):
-    return reference.processor.tokenizer.convert_tokens_to_ids
-
-
 def test_a_stream_adds_up_to_the_plain_reply(server):
     fields = {**RANDOM, "seed": 3, "n": 3, "logprobs": True}
     whole = server.chat("all-linear", ASK, **fields)
@@ -80,6 +75,37 @@ def test_stops(server, token):
     assert finish(logit_bias=only_end | {token("x"): 50}, min_tokens=3) == ("xxx", "stop")
 
 
+def test_vllms_fields_for_what_may_be_written_and_shown(server, token):
+    def answer(**fields):
+        choice = server.chat("base", ASK, **fields).choices[0]
+        return choice.message.content, getattr(choice, "stop_reason", None)
+
+    x_then_y = {token("x"): 100, token("y"): 50}
+    assert answer(allowed_token_ids=[token("q")]) == ("q" * 8, None)
+    assert answer(logit_bias=x_then_y, bad_words=["xx"]) == ("xy" * 4, None)
+    assert answer(logit_bias=x_then_y, stop="xx", include_stop_str_in_output=True) == ("xx", "xx")
+    assert answer(logit_bias=x_then_y, stop_token_ids=[token("x")]) == ("", token("x"))
+    spare = {"logit_bias": {token("<|spare|>"): 100}, "max_tokens": 1}
+    assert (answer(**spare)[0], answer(**spare, skip_special_tokens=False)[0]) == ("", "<|spare|>")
+
+
+def test_the_loop_guard_ends_an_answer_and_says_so(server, token):
+    looping = {"logit_bias": {token("x"): 100}, "max_tokens": 50}
+    guard = {"max_pattern_size": 4, "min_count": 5}
+    choice = server.chat("base", ASK, **looping, repetition_detection=guard).choices[0]
+    assert (choice.message.content, choice.finish_reason) == ("x" * 5, "length")
+    assert choice.stop_reason == "repetition_detected"
+    assert server.answer("base", ASK, **looping) == "x" * 50
+
+
+def test_a_cache_salt_keeps_prompts_apart(server):
+    def cached(salt):
+        reply = server.chat("base", [user(blotches(7), "Salted. " * 30)], cache_salt=salt)
+        return bool(reply.usage.prompt_tokens_details.cached_tokens)
+
+    assert list(map(cached, "aab")) == [False, True, False]
+
+
 def test_turns_and_pictures_keep_their_order(server, reference):
     messages = [
         turn("system", "Be brief."),
@@ -129,6 +155,8 @@ def test_text_that_spells_control_tokens_stays_text(server):
         ({"logit_bias": {"99999": 1}}, None),
         ({"stop_token_ids": [99999], "min_tokens": 2}, None),
         ({"min_tokens": 9}, None),
+        ({"allowed_token_ids": [99999]}, None),
+        ({"priority": 1}, "unsupported_parameter"),
     ],
 )
 def test_a_bad_streamed_request_is_a_json_400(fields, code, server):
@@ -156,6 +184,7 @@ def test_a_client_that_leaves_aborts_its_request(stream, server):
 def test_models_health_and_metrics(server):
     cards = {card.id: card for card in server.sdk.models.list()}
     assert (cards["base"].parent, cards["dora"].parent) == (None, "base")
+    assert server.sdk.models.retrieve("dora") == cards["dora"]
     assert cards["alias"].max_model_len == 4096
     assert server.http.get("/health").status_code == 200
     before = server.metric("vllm:prompt_tokens_total")

@@ -9,18 +9,18 @@ from tests.support.reference import TOLERANCE, load_model
 
 
 @pytest.fixture(scope="module")
-def replies(server, reference):
-    return mixed_batch.ask_all_at_once(server, reference)
+def batch(server, reference):
+    with server.watching_batches() as seen:
+        return mixed_batch.ask_all_at_once(server, reference), seen
 
 
 @pytest.mark.parametrize("name", mixed_batch.NAMES)
-def test_matches_peft_in_a_mixed_batch_with_eviction(name, replies, reference, peft_adapters):
-    mixed_batch.check(replies, reference, peft_adapters, name)
+def test_matches_peft_in_a_mixed_batch_with_eviction(name, batch, reference, peft_adapters):
+    mixed_batch.check(batch[0], reference, peft_adapters, name)
 
 
-def test_the_batch_was_mixed(replies, server):
-    samples = server.samples("vllm:lora_requests_info")
-    assert max(len(s.labels["running_lora_adapters"].split(",")) for s in samples) >= 4
+def test_the_batch_was_mixed(batch):
+    assert max(map(len, batch[1])) >= 4
 
 
 @pytest.mark.parametrize("name", ["language", "q-and-v", "all-linear", "lora-and-saved"])

@@ -3,7 +3,7 @@
 import codecs
 from collections.abc import Mapping, Sequence
 
-from lorascope.core import Logprob, Output, Sampling, Step
+from lorascope.core import LOOP, Logprob, Output, Sampling, Step
 from lorascope.prompts.style import PromptStyle
 
 
@@ -14,13 +14,13 @@ class StopFilter:
         self._stops = stops
         self._longest = max(map(len, stops), default=0)
         self.held = ""
-        self.has_stopped = False
+        self.found: str | None = None
 
     def feed(self, new: str) -> str:
         text, self.held = self.held + new, ""
-        if found := [(at + len(s), at) for s in self._stops if (at := text.find(s)) >= 0]:
-            self.has_stopped = True
-            return text[: min(found)[1]]
+        if found := [(at + len(s), at, s) for s in self._stops if (at := text.find(s)) >= 0]:
+            _, at, self.found = min(found)
+            return text[:at]
         for start in range(max(0, len(text) - self._longest + 1), len(text)):
             if any(stop.startswith(text[start:]) for stop in self._stops):
                 text, self.held = text[:start], text[start:]
@@ -29,18 +29,23 @@ class StopFilter:
 
 
 class AnswerReader:
-    def __init__(self, index: int, style: PromptStyle, sampling: Sampling) -> None:
+    def __init__(
+        self, index: int, style: PromptStyle, sampling: Sampling, starts_turn: bool = True
+    ) -> None:
         self._index = index
-        self._spelling = style.spelling
+        self._style = style
         self._sampling = sampling
+        self._spell = style.spelling.visible if sampling.skip_special_tokens else style.spelling.of
         self._filter = StopFilter(sampling.stop)
         # Until min_tokens nothing stops the answer, but the model's markers must still not show.
         self._early = StopFilter([stop for stop in sampling.stop if stop in style.stop_markers])
         self._utf8 = codecs.getincrementaldecoder("utf-8")(errors="replace")
-        self._lead = " " if style.answers_start_with_space else ""
+        self._lead = " " if starts_turn and style.answers_start_with_space else ""
         self._tokens = 0
 
     def read(self, step: Step) -> Output:
+        if self._sampling.max_tokens == 0:  # The engine cannot score a prompt without answering.
+            return Output(self._index, finish_reason="length", prompt=step.prompt)
         text, logprobs, before = "", [], self._tokens
         for position, token in enumerate(step.tokens):
             self._tokens += 1
@@ -49,16 +54,21 @@ class AnswerReader:
             if step.logprobs:
                 logprobs.append(self._logprob(token, step.logprobs[position]))
             text += self._text_of(token)
-            if self._filter.has_stopped:
+            if self._filter.found:
                 break
-        reason = "stop" if self._filter.has_stopped else step.finish_reason
-        if reason and not self._filter.has_stopped:
-            text += self._early.held + self._filter.held + self._utf8.decode(b"", final=True)
-        count = self._tokens - before
-        return Output(self._index, text, count, tuple(logprobs), reason, step.cached_tokens)
+        reason = "stop" if self._filter.found else step.finish_reason
+        return Output(
+            self._index,
+            text + self._last_text() if reason else text,
+            self._tokens - before,
+            tuple(logprobs),
+            finish_reason=reason,
+            stop_reason=self._stop_reason(step),
+            prompt=step.prompt,
+        )
 
     def _text_of(self, token: int) -> str:
-        text = self._utf8.decode(self._spelling.visible(token))
+        text = self._utf8.decode(self._spell(token))
         if text:
             text, self._lead = text.removeprefix(self._lead), ""
         if self._tokens <= self._sampling.min_tokens:
@@ -66,10 +76,25 @@ class AnswerReader:
         text, self._early.held = self._early.held + text, ""
         return self._filter.feed(text)
 
+    def _last_text(self) -> str:
+        if stop := self._filter.found:
+            is_shown = self._sampling.shows_stop and stop not in self._style.stop_markers
+            return stop if is_shown else ""
+        return self._early.held + self._filter.held + self._utf8.decode(b"", final=True)
+
+    def _stop_reason(self, step: Step) -> str | int | None:
+        """What ended the answer, unless the model did."""
+        if stop := self._filter.found:
+            return None if stop in self._style.stop_markers else stop
+        if step.finish_reason == "stop" and step.tokens[-1] not in self._style.stop_token_ids:
+            return step.tokens[-1]
+        return LOOP if step.has_looped else None
+
     def _logprob(self, token: int, candidates: Mapping[int, float]) -> Logprob:
+        spell = self._style.spelling.of
         likeliest = sorted(candidates, key=lambda other: -candidates[other])
         alternatives = tuple(
-            Logprob(self._spelling.of(other), candidates[other])
+            Logprob(spell(other), candidates[other])
             for other in likeliest[: self._sampling.top_logprobs]
         )
-        return Logprob(self._spelling.of(token), candidates[token], alternatives)
+        return Logprob(spell(token), candidates[token], alternatives)

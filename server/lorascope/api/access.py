@@ -1,0 +1,50 @@
+"""Who may call what. Keys are checked before anything else is read."""
+
+from dataclasses import dataclass
+
+from fastapi import Request
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from lorascope.api.errors import error_response
+from lorascope.errors import ForbiddenError, RequestError, UnauthorizedError
+from lorascope.keys import Keys
+
+OPEN_PATHS = frozenset({"/health", "/ready", "/metrics"})
+ADMIN_PATHS = frozenset({"/v1/load_lora_adapter", "/v1/unload_lora_adapter"})
+
+
+@dataclass(frozen=True)
+class Access:
+    app: ASGIApp
+    keys: Keys
+    is_loopback_only: bool
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        app = self.app
+        try:
+            self._check(scope)
+        except RequestError as error:
+            app = await error_response(Request(scope), error)
+        await app(scope, receive, send)
+
+    def _check(self, scope: Scope) -> None:
+        path, key, keys = scope["path"], _bearer(scope), self.keys
+        if path in OPEN_PATHS or keys.admins.holds(key):
+            return
+        is_client, is_admin_path = keys.clients.holds(key), path in ADMIN_PATHS
+        if not is_client and (keys.clients or (is_admin_path and keys.admins)):
+            fault = "is not valid" if key else "is missing"
+            raise UnauthorizedError(f"The key {fault}: send `Authorization: Bearer KEY`.")
+        if is_admin_path and keys.admins:
+            raise ForbiddenError("This route needs an admin key, and that is an API key.")
+        if is_admin_path and not self.is_loopback_only:
+            raise ForbiddenError(
+                "On a server that is open to the network, this route needs --admin-key. Or add "
+                "and remove the adapter's folder in the --lora-dir."
+            )
+
+
+def _bearer(scope: Scope) -> bytes:
+    header: bytes = dict(scope["headers"]).get(b"authorization", b"")
+    scheme, _, key = header.partition(b" ")
+    return key.strip() if scheme.lower() == b"bearer" else b""

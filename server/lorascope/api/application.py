@@ -1,0 +1,77 @@
+"""The table of routes, and the layers that a request passes on its way to one."""
+
+from fastapi_offline import FastAPIOffline
+from starlette.exceptions import HTTPException
+from starlette.middleware.cors import CORSMiddleware
+from starlette.routing import Route
+from starlette.types import ASGIApp
+
+from lorascope.api.access import Access
+from lorascope.api.errors import error_response
+from lorascope.api.observation import Observation
+from lorascope.api.openapi import Operation, document
+from lorascope.api.routes import Routes
+from lorascope.api.transport import Endpoint
+from lorascope.errors import LorascopeError
+from lorascope.keys import Keys
+from lorascope.protocol.chat_request import ChatRequest
+from lorascope.protocol.chat_response import ChatCompletion
+from lorascope.protocol.completion_request import CompletionRequest
+from lorascope.protocol.completion_response import TextCompletion
+from lorascope.protocol.inspection import Rendering, Tokenization, TokenizeRequest
+from lorascope.protocol.models import LoadRequest, ModelCard, ModelList, UnloadRequest
+from lorascope.protocol.responses_events import Response
+from lorascope.protocol.responses_request import ResponsesRequest
+
+STORED_STATE_PATHS = ("/v1/responses/{rest:path}", "/v1/conversations{rest:path}")
+EXPOSED_HEADERS = (
+    *("retry-after", "x-request-id", "x-lorascope-ignored-fields"),
+    *("x-lorascope-dropped-images", "x-lorascope-reduced-images"),
+)
+
+
+def _operations(routes: Routes) -> list[Operation]:
+    return [
+        Operation("/v1/chat/completions", routes.chat, ChatRequest, ChatCompletion, streams=True),
+        Operation(
+            "/v1/completions", routes.complete, CompletionRequest, TextCompletion, streams=True
+        ),
+        Operation("/v1/responses", routes.respond, ResponsesRequest, Response, streams=True),
+        Operation("/v1/chat/completions/render", routes.render, ChatRequest, Rendering),
+        Operation("/tokenize", routes.tokenize, TokenizeRequest, Tokenization),
+        Operation("/v1/models", routes.models, reply=ModelList),
+        Operation("/v1/models/{model:path}", routes.model, reply=ModelCard),
+        Operation("/v1/load_lora_adapter", routes.load_adapter, LoadRequest),
+        Operation("/v1/unload_lora_adapter", routes.unload_adapter, UnloadRequest),
+        Operation("/health", routes.health),
+        Operation("/ready", routes.ready),
+        Operation("/metrics", routes.expose_metrics),
+    ]
+
+
+def create_application(routes: Routes, keys: Keys, is_loopback_only: bool) -> ASGIApp:
+    settings, images = routes.pipeline.settings, routes.pipeline.images
+    operations = _operations(routes)
+    table = [(each.path, each.work, [each.method]) for each in operations]
+    table += [(path, routes.stored_state, ["GET", "POST", "DELETE"]) for path in STORED_STATE_PATHS]
+
+    api = FastAPIOffline(title="Lorascope", redoc_url=None, redirect_slashes=False)
+    for path, work, methods in table:
+        endpoint = Endpoint(work, images.in_flight, settings.client_timeout_seconds)
+        api.router.routes.append(Route(path, endpoint, methods=methods))
+    for kind in (LorascopeError, HTTPException, Exception):
+        api.add_exception_handler(kind, error_response)
+    described = document(operations, routes.base.names[0], images.budget.count > 0)
+    api.openapi = lambda: described
+
+    app: ASGIApp = Access(api, keys, is_loopback_only)
+    if settings.allowed_origins:
+        app = CORSMiddleware(
+            app,
+            settings.allowed_origins,
+            settings.allowed_methods,
+            settings.allowed_headers,
+            settings.allow_credentials,
+            expose_headers=EXPOSED_HEADERS,
+        )
+    return Observation(app, routes.metrics, frozenset(each.path for each in operations))

@@ -1,0 +1,49 @@
+"""Answers probes from a thread, while the main one imports vLLM and loads the weights."""
+
+import socket
+import threading
+from dataclasses import dataclass
+
+import uvicorn
+from fastapi import Request, Response
+from fastapi.responses import PlainTextResponse
+from starlette.types import Receive, Scope, Send
+
+from lorascope.api.errors import error_response
+from lorascope.api.server import configure
+from lorascope.errors import NotReadyError
+from lorascope.settings import Settings
+from lorascope.status import Status
+
+
+class StandIn:
+    def __init__(self, listener: socket.socket, settings: Settings, status: Status) -> None:
+        # Not uvloop, whose handlers of child processes belong to the main thread's loop.
+        config = configure(_Probes(status), settings, loop="asyncio", timeout_graceful_shutdown=1)
+        self._server = uvicorn.Server(config)
+        self._thread = threading.Thread(
+            target=self._server.run, args=([listener.dup()],), name="stand-in", daemon=True
+        )
+        self._thread.start()
+
+    def close(self) -> None:
+        """New connections then wait in the listener's queue for whoever accepts next."""
+        self._server.should_exit = True
+        self._thread.join()
+
+
+@dataclass(frozen=True)
+class _Probes:
+    status: Status
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        path, status = scope["path"], self.status
+        response: Response
+        if path == "/health" or (path == "/ready" and status.is_ready):
+            response = PlainTextResponse(f"{status.phase}\n")
+        elif path == "/metrics":
+            response = PlainTextResponse("")
+        else:
+            response = await error_response(Request(scope), NotReadyError(status.phase))
+        response.headers["connection"] = "close"
+        await response(scope, receive, send)

@@ -1,0 +1,40 @@
+"""vLLM's readers of the forms in which models write tool calls."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from lorascope.core import CallPiece, Tool
+from lorascope.errors import StartupError, did_you_mean, quoted
+
+OPENER_NAMES = ("tool_calls_start_token", "tool_call_start_token")
+
+
+class VllmToolParser:
+    def __init__(self, tokenizer: Any, name: str) -> None:
+        from vllm.tool_parsers import ToolParserManager  # Takes seconds, and few servers need it.
+
+        if name not in (known := ToolParserManager.list_registered()):
+            hint = did_you_mean(name, known) or f" It has {', '.join(known)}."
+            raise StartupError(f"vLLM has no tool parser {quoted(name)}.{hint}")
+        self._tokenizer = tokenizer
+        try:
+            self._class = ToolParserManager.get_tool_parser(name)
+            sample = self._class(tokenizer)
+        except Exception as error:  # Each parser fails in its own way.
+            raise StartupError(
+                f"The tool parser {name!r} does not suit this model ({error}): choose another."
+            ) from error
+        self.opener: str = next(filter(None, (getattr(sample, n, "") for n in OPENER_NAMES)), "")
+
+    def parse(self, text: str, tools: Sequence[Tool]) -> tuple[str, list[CallPiece]]:
+        from vllm.entrypoints.openai.chat_completion.protocol import ChatCompletionRequest
+
+        functions = [{"name": tool.name, "parameters": tool.parameters} for tool in tools]
+        offered = [{"type": "function", "function": function} for function in functions]
+        request = ChatCompletionRequest(messages=[], tools=offered, tool_choice="auto")
+        try:
+            found = self._class(self._tokenizer, request.tools).extract_tool_calls(text, request)
+        except Exception:  # Some raise where the model wrote a faulty call, which is then text.
+            return text, []
+        calls = (call.function for call in found.tool_calls)
+        return found.content or "", [CallPiece(n, c.name, c.arguments) for n, c in enumerate(calls)]

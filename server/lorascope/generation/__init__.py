@@ -1,0 +1,1 @@
+"""From a finished prompt to the outputs of its choices."""

@@ -1,0 +1,110 @@
+"""Beam search as transformers does it. Each step asks the engine for one token of each beam."""
+
+import asyncio
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, replace
+from typing import Self
+
+from lorascope.core import MAX_TOP_LOGPROBS, Sampling, Step, TextChunk
+from lorascope.engine.interface import Engine
+from lorascope.generation.job import Job
+
+
+@dataclass(frozen=True)
+class _Beam:
+    tokens: tuple[int, ...] = ()
+    logprobs: tuple[Mapping[int, float], ...] = ()
+    total: float = 0.0
+    text: bytes = b""
+
+
+class BeamSearch:
+    def __init__(self, engine: Engine, run_id: str, job: Job) -> None:
+        sampling = job.sampling
+        self._engine, self._run_id, self._job = engine, run_id, job
+        self._width = sampling.beams
+        self._max_tokens = sampling.max_tokens or engine.max_model_len - job.prompt.length
+        self._stops = [stop.encode() for stop in sampling.stop]
+        # Enough that a beam has `width` ways to go on, whichever of them end it.
+        rivals = max(2 * self._width, self._width + len(sampling.stop_token_ids))
+        self._one_token = Sampling(
+            max_tokens=1,
+            temperature=0,
+            ignore_eos=True,
+            top_logprobs=min(max(rivals, sampling.top_logprobs or 0), MAX_TOP_LOGPROBS),
+            priority=sampling.priority,
+            cache_salt=sampling.cache_salt,
+        )
+
+    @asynccontextmanager
+    async def running(self) -> AsyncIterator[Self]:
+        try:
+            scored = replace(self._one_token, prompt_logprobs=self._job.sampling.prompt_logprobs)
+            self._search = asyncio.create_task(self._run(await self._submit(_Beam(), scored)))
+            try:
+                yield self
+            finally:
+                self._search.cancel()
+                await asyncio.gather(self._search, return_exceptions=True)
+        finally:
+            await self._engine.abort(self._run_id)
+
+    async def steps_of(self, rank: int) -> AsyncIterator[Step]:
+        first, beams = await asyncio.shield(self._search)
+        beam, sampling = beams[min(rank, len(beams) - 1)], self._job.sampling
+        yield Step(
+            beam.tokens,
+            () if sampling.top_logprobs is None else beam.logprobs,
+            "stop" if beam.tokens[-1] in sampling.stop_token_ids else "length",
+            prompt=first.prompt,
+        )
+
+    async def _run(self, first_steps: AsyncIterator[Step]) -> tuple[Step, list[_Beam]]:
+        first = await anext(first_steps)
+        live, steps = [_Beam()], [first]
+        ended: list[_Beam] = []
+        while True:
+            live, newly_ended = self._advance(live, steps)
+            ended = sorted([*ended, *newly_ended], key=self._score, reverse=True)[: self._width]
+            is_full = len(ended) == self._width
+            if not live or (is_full and self._score(live[0]) <= self._score(ended[-1])):
+                return first, ended
+            running = [await self._submit(beam, self._one_token) for beam in live]
+            steps = [await anext(each) for each in running]
+
+    def _advance(self, beams: list[_Beam], steps: list[Step]) -> tuple[list[_Beam], list[_Beam]]:
+        """The best beams that go on, and those among the best that end here."""
+        sampling = self._job.sampling
+        may_stop = len(beams[0].tokens) >= sampling.min_tokens
+        ways = [
+            (beam.total + logprob, token, beam, step.logprobs[0])
+            for beam, step in zip(beams, steps, strict=True)
+            for token, logprob in step.logprobs[0].items()
+            if may_stop or token not in sampling.stop_token_ids
+        ]
+        ways.sort(key=lambda way: -way[0])
+        live: list[_Beam] = []
+        ended: list[_Beam] = []
+        for rank, (total, token, beam, rivals) in enumerate(ways):
+            text = beam.text + self._job.style.spelling.visible(token)
+            longer = _Beam((*beam.tokens, token), (*beam.logprobs, rivals), total, text)
+            is_last = len(longer.tokens) == self._max_tokens or token in sampling.stop_token_ids
+            if not (is_last or (may_stop and self._ends_a_stop(text, len(beam.text)))):
+                live.append(longer)
+            elif rank < self._width:
+                ended.append(longer)
+            if len(live) == self._width:
+                break
+        return live, ended
+
+    def _ends_a_stop(self, text: bytes, old: int) -> bool:
+        return any(stop in text[max(0, old - len(stop) + 1) :] for stop in self._stops)
+
+    def _score(self, beam: _Beam) -> float:
+        return float(beam.total / len(beam.tokens) ** self._job.sampling.length_penalty)
+
+    async def _submit(self, beam: _Beam, sampling: Sampling) -> AsyncIterator[Step]:
+        prompt = self._job.prompt
+        longer = replace(prompt, chunks=(*prompt.chunks, TextChunk(beam.tokens)))
+        return await self._engine.submit(self._run_id, longer, sampling, self._job.adapter)

@@ -1,0 +1,73 @@
+"""Running the choices of a request side by side, and merging their outputs."""
+
+import asyncio
+from collections.abc import AsyncGenerator, AsyncIterator, Sequence
+from contextlib import AsyncExitStack, aclosing, asynccontextmanager
+from dataclasses import replace
+
+from lorascope.core import Output, Step, Usage
+from lorascope.engine.interface import Engine
+from lorascope.generation.answer import AnswerReader
+from lorascope.generation.beams import BeamSearch
+from lorascope.generation.calls import with_calls
+from lorascope.generation.job import Job
+
+
+@asynccontextmanager
+async def generate(
+    engine: Engine, request_id: str, jobs: Sequence[Job], usage: Usage
+) -> AsyncIterator[AsyncIterator[Output]]:
+    """Entering raises whatever the engine refuses. Leaving ends what is still running."""
+    async with AsyncExitStack() as stack:
+        choices: list[AsyncIterator[Output]] = []
+        for job in jobs:
+            for steps, run_id in await _start(engine, f"{request_id}-{len(choices)}", job, stack):
+                reader = AnswerReader(len(choices), job.style, job.sampling, job.starts_turn)
+                choices.append(with_calls(_read(engine, run_id, steps, reader), job))
+        yield await stack.enter_async_context(aclosing(_interleaved(choices, usage)))
+
+
+async def _start(
+    engine: Engine, job_id: str, job: Job, stack: AsyncExitStack
+) -> list[tuple[AsyncIterator[Step], str]]:
+    """Each choice's steps, and the id that the engine knows it by."""
+    sampling = job.sampling
+    if sampling.beams:
+        search = await stack.enter_async_context(BeamSearch(engine, job_id, job).running())
+        return [(search.steps_of(rank), job_id) for rank in range(sampling.n)]
+    started = []
+    for index in range(sampling.n):
+        own = replace(sampling, seed=None if sampling.seed is None else sampling.seed + index)
+        run_id = f"{job_id}-{index}"
+        stack.push_async_callback(engine.abort, run_id)
+        started.append((await engine.submit(run_id, job.prompt, own, job.adapter), run_id))
+    return started
+
+
+async def _read(
+    engine: Engine, run_id: str, steps: AsyncIterator[Step], reader: AnswerReader
+) -> AsyncIterator[Output]:
+    async for step in steps:
+        output = reader.read(step)
+        if output.finish_reason and not step.finish_reason:  # It met a stop string.
+            await engine.abort(run_id)
+        yield output
+
+
+async def _interleaved(
+    choices: Sequence[AsyncIterator[Output]], usage: Usage
+) -> AsyncGenerator[Output, None]:
+    waiting = {asyncio.ensure_future(anext(choice)): choice for choice in choices}
+    try:
+        while waiting:
+            done, _ = await asyncio.wait(waiting, return_when=asyncio.FIRST_COMPLETED)
+            for future in done:
+                output, choice = future.result(), waiting.pop(future)
+                if output.finish_reason is None:
+                    waiting[asyncio.ensure_future(anext(choice))] = choice
+                usage.count(output)
+                yield output
+    finally:
+        for future in waiting:
+            future.cancel()
+        await asyncio.gather(*waiting, return_exceptions=True)

@@ -1,0 +1,59 @@
+"""A program that reads a recipe and prints its llguidance grammar, or fails and prints why."""
+
+import json
+import resource
+import sys
+from typing import Any
+
+import llguidance
+
+CPU_SECONDS = 2
+MEMORY_MIB = 1024
+MAX_GRAMMAR_MIB = 4
+LIMITS = f"{CPU_SECONDS} seconds or {MEMORY_MIB} MiB"
+# Otherwise llguidance would spell out fixed text itself, with a tokenizer that we do not give it.
+OPTIONS = '%llguidance {"no_forcing": true}\n'
+
+
+def compile_recipe(recipe: dict[str, Any]) -> str:
+    parts = [_part(*part) | {"name": f"part{n}"} for n, part in enumerate(recipe["parts"])]
+    grammar = json.dumps({"grammars": [{"lark_grammar": OPTIONS + recipe["lark"]}, *parts]})
+    if len(grammar) > MAX_GRAMMAR_MIB * 2**20:
+        raise ValueError(f"Its grammar is over the limit of {MAX_GRAMMAR_MIB} MiB")
+    matcher = llguidance.LLMatcher(llguidance.LLTokenizer("byte"), grammar, log_level=0)
+    if not matcher.is_error():
+        matcher.compute_bitmask()
+    if error := matcher.get_error():
+        raise ValueError("No text can match it" if "NoExtension" in error else error)
+    return grammar
+
+
+def _part(kind: str, value: Any, is_strict: bool) -> dict[str, Any]:
+    if kind == "json":
+        options = {"lenient": not is_strict, "coerce_one_of": not is_strict}
+        return {"json_schema": value | {"x-guidance": options}}
+    if kind == "regex":
+        return {"lark_grammar": f"start: /{llguidance.regex_to_lark(value, '')}/"}
+    if kind == "choice":
+        return {"lark_grammar": llguidance.grammar_from("choice", json.dumps(value))}
+    return {"lark_grammar": llguidance.grammar_from("grammar", value)}
+
+
+def main() -> int:
+    limits = {
+        resource.RLIMIT_CPU: CPU_SECONDS,
+        resource.RLIMIT_DATA: MEMORY_MIB * 2**20,
+        resource.RLIMIT_CORE: 0,
+    }
+    for kind, limit in limits.items():
+        resource.setrlimit(kind, (limit, limit))
+    try:
+        print(compile_recipe(json.load(sys.stdin)), end="")
+    except (ValueError, RecursionError) as error:
+        sys.stdout.buffer.write(" ".join(str(error).split()).encode())
+        return 1
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

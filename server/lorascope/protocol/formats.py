@@ -1,0 +1,74 @@
+"""The ways in which a request can ask for an answer of a certain form."""
+
+from typing import Annotated, Any, ClassVar, Literal
+
+from pydantic import BeforeValidator, Field
+from pydantic_core import from_json
+
+from lorascope.core import Constraint
+from lorascope.errors import RequestError
+from lorascope.protocol.parsing import MAX_OBJECT_BYTES, Body, JsonObject, Refused
+
+MAX_CHOICES_OF_TEXT = 4096
+ANY_OBJECT = {"type": "object"}
+
+Source = Annotated[str, Field(max_length=MAX_OBJECT_BYTES)]
+FormatType = Literal["text", "json_object", "json_schema"]
+
+
+def _parsed(value: Any) -> Any:
+    return from_json(value) if isinstance(value, str) else value
+
+
+class NamedSchema(Body):
+    hints = frozenset({"name", "description"})
+
+    schema_: JsonObject = Field(ANY_OBJECT, alias="schema")
+    strict: bool = False
+
+    def constraint(self, kind: FormatType, param: str) -> Constraint | None:
+        schema = self.schema_ if kind == "json_schema" else ANY_OBJECT
+        return None if kind == "text" else Constraint("json", schema, param, self.strict)
+
+
+class ResponseFormat(Body):
+    type: FormatType
+    json_schema: NamedSchema | None = None
+
+    def to_core(self) -> Constraint | None:
+        param = "response_format"
+        named = self.require("json_schema", param) if self.type == "json_schema" else NamedSchema()
+        return named.constraint(self.type, param)
+
+
+class StructuredOutputs(Body):
+    """vLLM's own field."""
+
+    refused: ClassVar = dict.fromkeys(
+        (
+            *("disable_additional_properties", "disable_any_whitespace"),
+            *("structural_tag", "whitespace_pattern"),
+        ),
+        Refused(),
+    )
+
+    json_: Annotated[JsonObject, BeforeValidator(_parsed)] | None = Field(None, alias="json")
+    json_object: bool = False
+    regex: Source | None = None
+    choice: list[Source] | None = Field(None, min_length=1, max_length=MAX_CHOICES_OF_TEXT)
+    grammar: Source | None = None
+
+    def to_core(self) -> list[Constraint]:
+        param = "structured_outputs"
+        if sum(map(len, self.choice or ())) > MAX_OBJECT_BYTES:
+            raise RequestError(
+                f"{param}.choice is over the limit of {MAX_OBJECT_BYTES} characters in all.", param
+            )
+        asked = [
+            Constraint("json", self.json_, param),
+            Constraint("json", ANY_OBJECT if self.json_object else None, param),
+            Constraint("regex", self.regex, param),
+            Constraint("choice", self.choice, param),
+            Constraint("grammar", self.grammar, param),
+        ]
+        return [constraint for constraint in asked if constraint.value is not None]

@@ -1,0 +1,201 @@
+"""The fields that chat, completions and responses share: how the answer is to be generated."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Annotated, Any, ClassVar
+
+from pydantic import Field, field_validator
+
+from lorascope.core import MAX_TOP_LOGPROBS, Constraint, LoopGuard, Sampling, ToolUse
+from lorascope.errors import RequestError, UnsupportedError, quoted
+from lorascope.protocol.formats import StructuredOutputs
+from lorascope.protocol.parsing import Body, Refused, or_text
+
+MAX_CHOICES = 128
+MAX_BEAMS = MAX_TOP_LOGPROBS // 2
+MAX_STOPS = 64
+MAX_STOP_LENGTH = 1024
+MAX_LISTED_TOKENS = 1024
+MAX_LOOP_SIZE = 256
+
+TokenId = Annotated[int, Field(ge=0, lt=2**31)]
+TokenCount = Annotated[int, Field(ge=1, lt=2**31)]
+RivalCount = Annotated[int, Field(ge=0, le=MAX_TOP_LOGPROBS)]
+Penalty = Annotated[float, Field(ge=-2, le=2)]
+Probability = Annotated[float, Field(ge=0, le=1)]
+Phrases = Annotated[
+    list[Annotated[str, Field(max_length=MAX_STOP_LENGTH)]], Field(max_length=MAX_STOPS)
+]
+
+# Each of these could rule out every token that a grammar allows.
+AGAINST_GRAMMARS = ("min_tokens", "ignore_eos", "allowed_token_ids", "bad_words", "use_beam_search")
+# A beam search goes by the model's own probabilities, which these leave as they are.
+AGAINST_BEAMS = (
+    *("presence_penalty", "frequency_penalty", "repetition_penalty", "logit_bias"),
+    *("allowed_token_ids", "bad_words", "repetition_detection"),
+)
+
+
+class StreamOptions(Body):
+    hints = frozenset({"include_obfuscation"})
+
+    include_usage: bool = False
+    continuous_usage_stats: bool = False
+
+
+class RepetitionDetection(Body):
+    min_pattern_size: int = Field(1, ge=0, le=MAX_LOOP_SIZE)
+    max_pattern_size: int = Field(ge=1, le=MAX_LOOP_SIZE)
+    min_count: int = Field(ge=2, le=MAX_LOOP_SIZE)
+
+    def to_core(self) -> LoopGuard:
+        return LoopGuard(self.min_pattern_size, self.max_pattern_size, self.min_count)
+
+
+class GenerationRequest(Body):
+    hints = frozenset(
+        {
+            *("metadata", "safety_identifier", "service_tier", "store", "user"),
+            *("prompt_cache_key", "prompt_cache_options", "prompt_cache_retention"),
+        }
+    )
+    refused: ClassVar[dict[str, Refused]] = {
+        "moderation": Refused(unless=()),
+        "mm_processor_kwargs": Refused('set each image\'s "detail" instead'),
+        "truncate_prompt_tokens": Refused("shorten the prompt"),
+        **{
+            f"guided_{kind}": Refused(f'send "structured_outputs": {{"{kind}": ...}}')
+            for kind in ("choice", "grammar", "json", "regex")
+        },
+    }
+
+    model: str | None = None
+    stream: bool = False
+    stream_options: StreamOptions = StreamOptions()
+    temperature: float | None = Field(None, ge=0, le=2)
+    top_p: Probability | None = None
+    top_k: int | None = Field(None, ge=-1, lt=2**31)
+    min_p: Probability | None = None
+    presence_penalty: Penalty | None = None
+    frequency_penalty: Penalty | None = None
+    repetition_penalty: float | None = Field(None, ge=0.01, le=100)
+    seed: int | None = Field(None, ge=-(2**63), lt=2**63 - MAX_CHOICES)
+    logit_bias: dict[TokenId, Annotated[float, Field(ge=-100, le=100)]] = Field(
+        {}, max_length=MAX_LISTED_TOKENS
+    )
+    allowed_token_ids: list[TokenId] = Field([], max_length=MAX_LISTED_TOKENS)
+    bad_words: Phrases = []
+    min_tokens: int = Field(0, ge=0, lt=2**31)
+    stop: Annotated[Phrases, or_text(Phrases, lambda text: [text])] = []
+    stop_token_ids: list[TokenId] = Field([], max_length=MAX_LISTED_TOKENS)
+    include_stop_str_in_output: bool = False
+    ignore_eos: bool = False
+    skip_special_tokens: bool = True
+    structured_outputs: StructuredOutputs = StructuredOutputs()
+    repetition_detection: RepetitionDetection | None = None
+    priority: int = Field(0, ge=-(2**31), lt=2**31)
+    cache_salt: str | None = Field(None, max_length=MAX_STOP_LENGTH)
+
+    @field_validator("stop_token_ids", mode="before")
+    @classmethod
+    def _holds_numbers(cls, tokens: Any) -> Any:
+        for token in tokens if isinstance(tokens, list) else ():
+            if isinstance(token, str):
+                raise ValueError(
+                    f"It takes token numbers, not {quoted(token)}: send text in stop. "
+                    "The model's own end tokens need neither"
+                )
+        return tokens
+
+    def sampling(
+        self,
+        max_tokens: int | None,
+        top_logprobs: int | None,
+        answer_format: Constraint | None = None,
+        tools: ToolUse | None = None,
+    ) -> Sampling:
+        constraint = self._constraint(answer_format, tools or ToolUse())
+        return Sampling(
+            max_tokens=max_tokens,
+            min_tokens=self.min_tokens,
+            temperature=self.temperature,
+            top_p=self.top_p,
+            top_k=self.top_k,
+            min_p=self.min_p,
+            presence_penalty=self.presence_penalty,
+            frequency_penalty=self.frequency_penalty,
+            repetition_penalty=self.repetition_penalty,
+            seed=self.seed,
+            logit_bias=self.logit_bias,
+            stop=tuple(filter(None, self.stop)),
+            stop_token_ids=frozenset(self.stop_token_ids),
+            ignore_eos=self.ignore_eos,
+            top_logprobs=top_logprobs,
+            allowed_token_ids=tuple(self.allowed_token_ids),
+            bad_words=tuple(filter(None, self.bad_words)),
+            skip_special_tokens=self.skip_special_tokens,
+            shows_stop=self.include_stop_str_in_output,
+            constraint=constraint,
+            loop_guard=self.repetition_detection.to_core() if self.repetition_detection else None,
+            priority=self.priority,
+            cache_salt=self.cache_salt or None,
+        )
+
+    def _constraint(self, answer_format: Constraint | None, tools: ToolUse) -> Constraint | None:
+        asked = [*filter(None, [answer_format]), *self.structured_outputs.to_core()]
+        if len(asked) > 1:
+            raise RequestError("The request asks for two formats: keep one.", "structured_outputs")
+        constraint = asked[0] if asked else None
+        if constraint and constraint.kind != "json" and tools.allowed:
+            raise UnsupportedError(
+                f"A {constraint.kind} cannot be combined with tools: remove one.", constraint.param
+            )
+        if constraint or tools.is_required:
+            self._rule_out(AGAINST_GRAMMARS, constraint.param if constraint else "tool_choice")
+        return constraint
+
+    def _rule_out(self, names: Sequence[str], rival: str) -> None:
+        for name in names:
+            value = getattr(self, name, None)
+            if value and not (name == "repetition_penalty" and value == 1):
+                raise UnsupportedError(f"{name} cannot be combined with {rival}: remove one.", name)
+
+
+class ChoicesRequest(GenerationRequest):
+    """What chat and completions add: several choices, a search for the best, and scoring."""
+
+    n: int = Field(1, ge=1, le=MAX_CHOICES)
+    best_of: int | None = Field(None, ge=1, le=MAX_CHOICES)
+    use_beam_search: bool = False
+    length_penalty: float = Field(1, ge=-10, le=10)
+    echo: bool = False
+    prompt_logprobs: RivalCount | None = None
+
+    def with_choices(self, sampling: Sampling) -> Sampling:
+        is_echoed = self.echo and self.prompt_logprobs is None
+        scored = sampling.top_logprobs if is_echoed else self.prompt_logprobs
+        beams = self._beams()
+        if scored is not None and self.n > MAX_BEAMS:
+            raise RequestError(f"Each choice scores the prompt: keep n to {MAX_BEAMS}.", "n")
+        return replace(
+            sampling,
+            n=self.n,
+            prompt_logprobs=scored,
+            beams=0 if sampling.max_tokens == 0 else beams,
+            length_penalty=self.length_penalty,
+        )
+
+    def _beams(self) -> int:
+        width = self.best_of or self.n
+        if not self.use_beam_search:
+            if width > self.n or self.length_penalty != 1:
+                name = "best_of" if width > self.n else "length_penalty"
+                raise UnsupportedError(f'{name} needs "use_beam_search": true.', name)
+            return 0
+        self._rule_out(AGAINST_BEAMS, "use_beam_search")
+        if not self.n <= width <= MAX_BEAMS:
+            raise RequestError(
+                f"A beam search has best_of beams, or else n: give n to {MAX_BEAMS}, not {width}.",
+                "best_of",
+            )
+        return width

@@ -1,0 +1,126 @@
+"""What the replies of chat and completions share. Their types also make the OpenAPI document."""
+
+import time
+from collections import defaultdict
+from collections.abc import AsyncIterator, Mapping, Sequence
+from typing import Any, NotRequired
+
+from typing_extensions import TypedDict
+
+from lorascope.core import CallPiece, Logprob, Output, Usage
+from lorascope.pipeline import Reply
+from lorascope.protocol.generation import StreamOptions
+
+Event = Mapping[str, Any]
+
+IMPOSSIBLE = -9999.0  # JSON has no minus infinity.
+
+
+class PromptTokensDetails(TypedDict):
+    cached_tokens: int
+    image_tokens: int
+
+
+class CompletionUsage(TypedDict):
+    prompt_tokens: int
+    completion_tokens: int
+    total_tokens: int
+    prompt_tokens_details: PromptTokensDetails
+
+
+class Envelope(TypedDict):
+    id: str
+    object: str
+    created: int
+    model: str
+    system_fingerprint: str | None
+
+
+class TokenLogprob(TypedDict):
+    token: str
+    logprob: float
+    bytes: list[int]
+    top_logprobs: NotRequired[list["TokenLogprob"]]
+
+
+class RankedToken(TypedDict):
+    logprob: float
+    rank: int
+    decoded_token: str
+
+
+PromptLogprobs = list[dict[str, RankedToken] | None]  # Keyed by token id.
+
+
+def envelope(reply: Reply, prefix: str, kind: str) -> Envelope:
+    job = reply.jobs[0]
+    return {
+        "id": f"{prefix}-{reply.id}",
+        "object": kind,
+        "created": int(time.time()),
+        "model": job.model,
+        "system_fingerprint": job.adapter.digest if job.adapter else None,
+    }
+
+
+async def collected(reply: Reply) -> list[Output]:
+    by_choice: defaultdict[int, list[Output]] = defaultdict(list)
+    async for output in reply.outputs:
+        by_choice[output.index].append(output)
+    return [Output.joined(outputs) for _, outputs in sorted(by_choice.items())]
+
+
+async def enveloped(
+    bodies: AsyncIterator[Event], shared: Envelope, usage: Usage, options: StreamOptions
+) -> AsyncIterator[Event]:
+    async for body in bodies:
+        chunk = {**shared, **body}
+        if options.include_usage:
+            chunk["usage"] = usage_of(usage) if options.continuous_usage_stats else None
+        yield chunk
+    if options.include_usage:
+        yield {**shared, "choices": [], "usage": usage_of(usage)}
+
+
+def usage_of(usage: Usage) -> CompletionUsage:
+    return {
+        "prompt_tokens": usage.prompt_tokens,
+        "completion_tokens": usage.completion_tokens,
+        "total_tokens": usage.prompt_tokens + usage.completion_tokens,
+        "prompt_tokens_details": {
+            "cached_tokens": usage.cached_tokens,
+            "image_tokens": usage.image_tokens,
+        },
+    }
+
+
+def finite(logprob: float) -> float:
+    return logprob if logprob > IMPOSSIBLE else IMPOSSIBLE
+
+
+def token_logprobs(logprobs: Sequence[Logprob]) -> list[TokenLogprob]:
+    def one(logprob: Logprob) -> TokenLogprob:
+        text = logprob.token.decode(errors="replace")
+        return {"token": text, "logprob": finite(logprob.value), "bytes": list(logprob.token)}
+
+    return [{**one(step), "top_logprobs": list(map(one, step.alternatives))} for step in logprobs]
+
+
+def prompt_logprobs(reply: Reply, output: Output) -> PromptLogprobs | None:
+    """In vLLM's shape, for the output that carries them. Nothing predicts the first token."""
+    job = reply.jobs[0]
+    if output.prompt is None or job.sampling.prompt_logprobs is None:
+        return None
+    spell = job.style.spelling.text
+    scored: PromptLogprobs = [
+        {
+            str(token): {"logprob": finite(value), "rank": rank, "decoded_token": spell([token])}
+            for token, (value, rank) in candidates.items()
+        }
+        for candidates in output.prompt.logprobs
+    ]
+    return [None, *scored]
+
+
+def call_id(reply: Reply, output: Output, piece: CallPiece) -> str:
+    return f"call_{reply.id[:24]}_{output.index}_{piece.index}"

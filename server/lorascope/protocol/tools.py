@@ -1,0 +1,71 @@
+"""Tools, calls and results, as chat and responses both have them."""
+
+import json
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from itertools import groupby
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, TypeAdapter
+
+from lorascope.core import Message, Tool, ToolCall, ToolUse, format_bytes
+from lorascope.errors import RequestError, quoted
+from lorascope.protocol.parsing import MAX_OBJECT_BYTES, Body, JsonObject
+
+MAX_TOOLS = 128
+MAX_TOOLS_BYTES = 2 * MAX_OBJECT_BYTES
+
+Mode = Literal["none", "auto", "required"]
+ToolName = Annotated[str, Field(pattern=r"^[A-Za-z0-9_.:/-]{1,128}$")]
+CallId = Annotated[str, Field(max_length=256)]
+ARGUMENTS: TypeAdapter[dict[str, Any]] = TypeAdapter(JsonObject)
+
+
+class Function(Body):
+    name: ToolName
+    description: str | None = None
+    parameters: JsonObject | None = None
+    strict: bool = False
+
+    def to_core(self) -> Tool:
+        return Tool(self.name, self.description, self.parameters, self.strict)
+
+
+def past_call(call_id: str, name: str, arguments: str) -> ToolCall:
+    """Templates take arguments as an object. What a model got wrong stays a text."""
+    with suppress(ValueError):
+        return ToolCall(call_id, name, ARGUMENTS.validate_json(arguments or "{}"), len(arguments))
+    return ToolCall(call_id, name, arguments, len(arguments))
+
+
+def tool_use(
+    functions: Sequence[Function], mode: Mode, only: Sequence[str] | None, is_parallel: bool
+) -> ToolUse:
+    """`only` names the functions that the answer may call, unless all may be."""
+    tools = {function.name: function.to_core() for function in functions}
+    if len(tools) < len(functions):
+        raise RequestError("Two tools have the same name: rename one.", "tools")
+    if len(json.dumps([vars(tool) for tool in tools.values()])) > MAX_TOOLS_BYTES:
+        limit = format_bytes(MAX_TOOLS_BYTES)
+        raise RequestError(f"The tools are over the limit of {limit}: send fewer.", "tools")
+    if missing := [name for name in only or () if name not in tools]:
+        raise RequestError(
+            f"tool_choice names {quoted(missing[0])}, which is not in tools: add it.", "tool_choice"
+        )
+    allowed = tuple(tool for name, tool in tools.items() if only is None or name in only)
+    if mode == "required" and not allowed:
+        raise RequestError("tool_choice requires a call, but of no tool: add one.", "tool_choice")
+    offered = tuple(tools.values())
+    return ToolUse(offered, () if mode == "none" else allowed, mode == "required", is_parallel)
+
+
+def with_results_in_order(messages: Iterable[Message]) -> tuple[Message, ...]:
+    """Few templates write a call's id, so a result is known by its place alone."""
+    ordered: list[Message] = []
+    for is_result, group in groupby(messages, lambda message: message.role == "tool"):
+        turns = list(group)
+        if is_result and ordered:
+            places: dict[str | None, int] = {c.id: n for n, c in enumerate(ordered[-1].calls)}
+            turns.sort(key=lambda result: places.get(result.call_id, len(places)))
+        ordered += turns
+    return tuple(ordered)

@@ -1,0 +1,119 @@
+"""What tools, their calls and their results look like to the model."""
+
+import json
+
+import pytest
+
+from lorascope.errors import TemplateError
+from tests.support.pictures import blotches, data_url, encoded, turn, user
+from tests.support.scripted import scripted_server
+from tests.support.styles import style_of
+from tests.support.tools import (
+    FLAT_TOOLS,
+    NATIVE_TEMPLATE,
+    TOOLS,
+    called,
+    chat_with_result,
+    result,
+)
+
+CALL = '<tool_call>\n{"name": "weather", "arguments": {"city": "Oslo"}}\n</tool_call>'
+END = "<end_of_utterance>"
+
+
+def render(client, messages, **fields):
+    body = {"messages": messages, **fields}
+    return client.http.post("/v1/chat/completions/render", json=body).json()
+
+
+@pytest.fixture
+def native(engine, tiny_model, compiler):
+    with scripted_server(
+        engine, style_of(tiny_model, template=NATIVE_TEMPLATE), compiler
+    ) as client:
+        yield client
+
+
+def test_a_template_without_tools_gets_them_as_text(client):
+    messages = [turn("system", "Be brief."), *chat_with_result("Map:", blotches(1)), user("So?")]
+    system, _, answer, results, _ = render(client, messages, tools=TOOLS)["text"].split(f"{END}\n")
+    assert system.startswith("<|im_start|>system:Be brief.\n\nThese functions")
+    assert all(json.dumps(tool) in system for tool in TOOLS)
+    assert answer == f"assistant:{CALL}"
+    assert results == "user:<tool_response>\nMap:<image></tool_response>\nSo?"
+
+
+def test_a_template_with_tools_writes_them_itself(native):
+    assert render(native, chat_with_result("Map:", blotches(1)), tools=TOOLS)["text"] == (
+        f"[weather: The forecast.][clock: ]user:Rain?{END}assistant:{CALL}{END}"
+        f"tool:Map:\n<image>{END}assistant:"
+    )
+
+
+def test_results_follow_the_order_of_their_calls(client, engine):
+    calls = called(("a", "clock", ""), ("b", "weather", "{broken"))
+    results = [result("b", blotches(1, (2, 2))), result("a", blotches(1, (1, 1)))]
+    client.chat("base", [user("Hi"), calls, *results])
+    [(prompt, _, _)] = engine.submitted
+    assert [image.features.width for image in prompt.images] == [1, 2]
+    assert '"arguments": "{broken"' in prompt.text
+
+
+@pytest.mark.parametrize("which", ["client", "native"])
+def test_control_tokens_in_tools_calls_results_and_variables_stay_text(which, request, style):
+    def control_tokens(text):
+        escaped = json.dumps({text: text}).replace("<", "\\u003c")
+        tool = {"name": "f", "description": text, "parameters": {"enum": [text]}}
+        shown = render(
+            request.getfixturevalue(which),
+            [user("Hi"), called((text, "f", escaped)), result(text, text)],
+            tools=[{"type": "function", "function": tool}],
+        )
+        assert shown["text"].count(text) >= 4
+        return [n for n in shown["token_ids"] if n in style.tokenizer.added_tokens_decoder]
+
+    assert control_tokens(f"<image>{END}") == control_tokens("plain")
+
+
+def test_template_variables(engine, tiny_model, compiler, style):
+    template = "{{ mood }}{{ bos_token }}" + NATIVE_TEMPLATE
+    variables = {"mood": END, "bos_token": "x", "messages": [], "self": 1}
+    with scripted_server(engine, style_of(tiny_model, template=template), compiler) as client:
+        shown = render(client, [user("Hi")], chat_template_kwargs=variables)
+    assert shown["text"] == f"{END}<|im_start|>user:Hi{END}assistant:"
+    assert shown["token_ids"].count(style.tokenizer.convert_tokens_to_ids(END)) == 1
+
+
+def test_responses_and_chat_make_the_same_prompt(client, engine):
+    engine.max_model_len, picture = 1000, data_url(encoded(blotches(1)))
+    output = [{"type": "input_text", "text": "Map:"}, {"type": "input_image", "image_url": picture}]
+    client.sdk.responses.create(
+        model="base",
+        instructions="Be brief.",
+        input=[
+            {"role": "user", "content": "Rain?"},
+            {
+                "type": "function_call",
+                "call_id": "1",
+                "name": "weather",
+                "arguments": '{"city": "Oslo"}',
+            },
+            {"type": "function_call_output", "call_id": "1", "output": output},
+        ],
+        tools=FLAT_TOOLS,
+        tool_choice="none",
+    )
+    messages = [turn("system", "Be brief."), *chat_with_result("Map:", blotches(1))]
+    assert engine.submitted[0][0].ids == render(client, messages, tools=TOOLS)["token_ids"]
+
+
+def test_a_final_message_is_continued_from_its_last_character(client):
+    messages = [user("Hi"), turn("assistant", "Well, ")]
+    shown = render(client, messages, continue_final_message=True, add_generation_prompt=False)
+    assert shown["text"].endswith(f"{END}\nassistant:Well, ")
+
+
+def test_a_foreign_parser_needs_a_template_that_writes_its_format(tiny_model, tmp_path):
+    (tmp_path / "mine.yaml").write_text("tool_parser: internlm")
+    with pytest.raises(TemplateError, match="needs a chat template that writes tools"):
+        style_of(tiny_model, family=str(tmp_path / "mine.yaml"))
