@@ -5,10 +5,13 @@ ARGS ?=
 
 BIN := .venv/bin
 INSTALLED := .venv/installed-$(DEVICE)
+TOOLS := .venv/tools
+CLIENTS := .venv/clients
+WITH_TOOLS := PATH="$$PATH:$(CURDIR)/$(TOOLS)/bin"
 LOCK := $(BIN)/uv pip compile --quiet --generate-hashes --no-header --no-annotate \
 	--python-version 3.11 --python-platform x86_64-manylinux_2_34
 
-.PHONY: serve install check lint unit test test-all bench bench-adapters bench-images lock
+.PHONY: serve install check lint unit test test-all test-clients test-deploy soak manifests bench bench-adapters bench-images lock
 
 serve: install  ## Serve MODEL; ARGS adds flags
 	$(BIN)/lorascope serve $(MODEL) $(ARGS)
@@ -33,6 +36,18 @@ test: install  ## The unit tests, and every feature on the real engine
 test-all: test  ## Also the tests that each need an engine of their own
 	$(BIN)/pytest tests/slow
 
+test-clients: install $(CLIENTS)  ## LangChain, LiteLLM, guidellm and `vllm bench serve`
+	$(BIN)/pytest tests/clients
+
+test-deploy: install $(TOOLS)  ## The chart on a real API server, the rules, and the packages
+	$(WITH_TOOLS) $(BIN)/pytest tests/deploy
+
+soak: install $(TOOLS)  ## 15 minutes of overload, and a rolling restart behind nginx
+	$(WITH_TOOLS) $(BIN)/pytest --capture=tee-sys tests/soak
+
+manifests: $(TOOLS)  ## Rewrite the plain manifests from the chart
+	$(WITH_TOOLS) helm template lorascope deploy/chart > deploy/kubernetes.yaml
+
 bench: bench-adapters bench-images  ## Compare with stock `vllm serve`; needs an idle machine
 
 bench-adapters: install
@@ -47,6 +62,14 @@ lock: $(BIN)/uv  ## Rewrite the lock files from pyproject.toml
 	$(LOCK) pyproject.toml --group dev --extra gpu -o requirements/gpu.txt
 	$(LOCK) pyproject.toml --group dev --extra cpu -o requirements/cpu.txt \
 		--override requirements/cpu-overrides.txt
+
+$(TOOLS): | $(BIN)/uv
+	micromamba create --quiet --yes --prefix $(CURDIR)/$@ --channel conda-forge \
+		etcd kubernetes-helm kubernetes-server nginx
+
+$(CLIENTS): pyproject.toml | $(BIN)/uv
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $@
+	$(BIN)/uv pip install --quiet --python $@/bin/python --group clients
 
 $(BIN)/uv:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || \
