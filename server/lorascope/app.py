@@ -4,33 +4,27 @@ import asyncio
 import ipaddress
 import logging
 import socket
-import time
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import closing, contextmanager
-from dataclasses import dataclass
-from functools import cache, partial
+from collections.abc import Callable
+from contextlib import closing
+from dataclasses import dataclass, replace
+from functools import partial
 
 import uvloop
 
-from lorascope.adapters.capacity import check_fits, plan_capacity
-from lorascope.adapters.compiler import CompiledAdapter, Compiler
-from lorascope.adapters.folders import AdapterFolders
 from lorascope.adapters.registry import AdapterRegistry
-from lorascope.adapters.watcher import Found, Watcher, compile_present
+from lorascope.adapters.watcher import Watcher
 from lorascope.api.application import create_application
 from lorascope.api.routes import Routes
 from lorascope.api.server import Server
-from lorascope.engine.interface import AdapterCapacity, ToolParser
-from lorascope.engine.plan import EnginePlan
-from lorascope.engine.tool_parsers import VllmToolParser
 from lorascope.engine.vllm_engine import VllmEngine, WorkerNode
-from lorascope.errors import AdapterRefusedError, EngineError, StartupError
+from lorascope.errors import EngineError
 from lorascope.images.loader import ImageLoader, image_loader
 from lorascope.in_flight import RequestsInFlight
 from lorascope.janitor import Janitor
 from lorascope.keys import Keys
+from lorascope.metrics import Metrics
 from lorascope.pipeline import Pipeline
-from lorascope.prompts.style import PromptStyle
+from lorascope.preparation import Prepared, prepare, refusal_stops_the_start
 from lorascope.settings import EngineFlags, Settings
 from lorascope.status import Status
 
@@ -53,26 +47,12 @@ class Launch:
     hand_over: Callable[[bool], None]  # Frees the listener. Learns whether the model takes images.
 
 
-@dataclass(frozen=True)
-class Prepared:
-    """All that is settled before the weights load, so that mistakes show in seconds."""
-
-    style: PromptStyle
-    tool_parser: Callable[[str], ToolParser]
-    compiler: Compiler
-    folders: AdapterFolders
-    named: Mapping[str, CompiledAdapter]  # By --lora-modules.
-    found: Mapping[str, Found]  # In --lora-dir.
-    capacity: AdapterCapacity | None
-
-
 def serve(launch: Launch) -> None:
     """Serve until interrupted, or until the engine fails."""
     settings, status = launch.settings, launch.status
-    status.enter("reading the model")
-    plan = EnginePlan(settings, launch.flags)
-    prepared = _prepare(launch, plan)
-    config = plan.vllm_config(prepared.capacity)
+    prepared = prepare(settings, launch.flags, launch.janitor.scratch, status)
+    plan, config = prepared.plan, prepared.vllm_config
+    log.info("Memory, as planned: %s.", prepared.memory)
     status.enter("starting the engine and loading the weights")
     if settings.headless:
         with closing(WorkerNode(config)) as node:
@@ -87,42 +67,13 @@ def serve(launch: Launch) -> None:
             uvloop.run(_run(launch, prepared, engine, images))
 
 
-def _prepare(launch: Launch, plan: EnginePlan) -> Prepared:
-    settings, folders = launch.settings, AdapterFolders(launch.settings.lora_dir)
-    folders.changes()
-    quiet_at = time.monotonic() + (folders.quiet_seconds if folders.roots else 0)
-    log.info("Model family: %s.", plan.family.name)
-    files = plan.checkpoint.prompt_files
-    style = PromptStyle.of_model(plan.family, files, plan.tokenizer, plan.placeholder)
-    tool_parser = cache(partial(VllmToolParser, plan.tokenizer))
-    if plan.family.tool_parser:
-        tool_parser(plan.family.tool_parser)
-    compiler = Compiler(plan.checkpoint, style, launch.janitor.scratch)
-    if settings.lora_modules or settings.lora_dir:
-        launch.status.enter("compiling the adapters")
-    named = {}
-    for module in settings.lora_modules:
-        with _refusal_stops_the_start(module.name):
-            named[module.name] = compiler.compile(module.path)
-    time.sleep(max(0, quiet_at - time.monotonic()))
-    found = compile_present(folders, compiler)
-    sound = (each.result for each in found.values() if isinstance(each.result, CompiledAdapter))
-    known = [*named.values(), *sound]
-    capacity = plan_capacity(settings, known, plan.is_cpu, plan.value_bytes)
-    if capacity is not None:
-        for index, (name, adapter) in enumerate(named.items()):
-            with _refusal_stops_the_start(name):
-                check_fits(adapter, known[:index], capacity)
-    return Prepared(style, tool_parser, compiler, folders, named, found, capacity)
-
-
 async def _run(launch: Launch, prepared: Prepared, engine: VllmEngine, images: ImageLoader) -> None:
     settings, status = launch.settings, launch.status
     failing = asyncio.create_task(engine.until_failure(settings.stall_seconds))
     await engine.handshake()
     registry = AdapterRegistry(engine, prepared.compiler, prepared.capacity, settings.base_names)
     for name, compiled in prepared.named.items():
-        with _refusal_stops_the_start(name):
+        with refusal_stops_the_start(name):
             await registry.install(name, compiled, may_displace=False)
     watcher = Watcher(prepared.folders, registry)
     await watcher.install(prepared.found)
@@ -134,6 +85,7 @@ async def _run(launch: Launch, prepared: Prepared, engine: VllmEngine, images: I
 
     places = settings.max_requests or PLACES_PER_SEQUENCE * engine.max_sequences
     routes = Routes.of(pipeline, watcher, status, RequestsInFlight(places))
+    await _report_memory(prepared, engine, routes.metrics)
     is_loopback_only = ipaddress.ip_address(launch.listener.getsockname()[0]).is_loopback
     if not is_loopback_only and not launch.keys.clients:
         log.warning("Anyone who can reach this port may use the model: consider --api-key.")
@@ -151,9 +103,11 @@ async def _run(launch: Launch, prepared: Prepared, engine: VllmEngine, images: I
         raise EngineError(failing.result())
 
 
-@contextmanager
-def _refusal_stops_the_start(name: str) -> Iterator[None]:
-    try:
-        yield
-    except AdapterRefusedError as error:
-        raise StartupError(f"Refused the adapter {name!r}. {error}") from error
+async def _report_memory(prepared: Prepared, engine: VllmEngine, metrics: Metrics) -> None:
+    parts = await engine.footprint(prepared.plan.family.modules)
+    cache = parts.pop("cache")
+    memory = replace(prepared.memory, weights=sum(parts.values()), cache=cache)
+    log.info("Memory, as loaded: %s. --kv-cache-gib caps the cache.", memory)
+    metrics.set_memory(
+        parts | {"adapters": memory.adapters, "images": memory.images, "cache": cache}
+    )

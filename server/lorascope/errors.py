@@ -16,6 +16,14 @@ class StartupError(LorascopeError):
     """The flags, the model or the machine rule out starting."""
 
 
+class CannotRunError(StartupError):
+    """The model is sound, but this host or this engine cannot run it."""
+
+    def __init__(self, *reasons: str) -> None:
+        super().__init__(" ".join(reasons))
+        self.reasons = reasons
+
+
 class UnreadableFileError(LorascopeError):
     """A file of a model or an adapter is missing, damaged or too large."""
 

@@ -95,6 +95,12 @@ class Metrics:
     def add_gauge(self, name: str, meaning: str, read: Callable[[], float]) -> None:
         Gauge(name, meaning, namespace="lorascope", registry=self._registry).set_function(read)
 
+    def set_memory(self, by_use: Mapping[str, int]) -> None:
+        meaning = "The engine's memory on one device."
+        gauge = Gauge("memory_bytes", meaning, ["use"], "lorascope", registry=self._registry)
+        for use, size in by_use.items():
+            gauge.labels(use).set(size)
+
     def exposition(self) -> bytes:
         return prometheus_client.generate_latest() + self._own_text()
 

@@ -164,6 +164,9 @@ class Settings(Strict):
     in_flight_gib: float = Field(
         2, gt=0, allow_inf_nan=False, description="memory for all requests' bodies and image files"
     )
+    kv_cache_gib: float | None = Field(
+        None, gt=0, le=2**20, description="the most memory for the key-value cache, on each device"
+    )
     max_requests: int | None = Field(
         None, ge=1, description="choices in flight before a 429 (default: twice --max-num-seqs)"
     )

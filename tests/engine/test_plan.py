@@ -1,6 +1,7 @@
 """Flags as vLLM's own parser and configuration see them. No weights load."""
 
 import os
+from dataclasses import replace
 from pathlib import Path
 from unittest import mock
 
@@ -108,6 +109,6 @@ def test_the_shipped_configs_load(file):
 
 def test_adapters_in_float32_are_refused_on_a_gpu(tiny_model):
     plan = EnginePlan(Settings(model=str(tiny_model)), EngineFlags({"dtype": "float32"}))
-    plan.is_cpu = False
+    plan.host = replace(plan.host, is_cpu=False)
     with pytest.raises(StartupError, match="16 bits only"):
         plan.vllm_config(CAPACITY)

@@ -99,8 +99,6 @@ def test_a_containers_limits_are_respected(tmp_path):
     (tmp_path / "memory.max").write_text("1000")
     assert len(cpu.usable_cores(tmp_path)) == 1
     assert cpu.free_memory(tmp_path) < 1000
-    with pytest.raises(StartupError, match="lower --max-model-len"):
-        cpu.cache_bytes(2000, 1000)
 
 
 def test_ranks_share_the_cores():

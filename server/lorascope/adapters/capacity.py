@@ -35,6 +35,7 @@ def plan_capacity(
         affine_language_layers=is_open or any(a.has_affine_language_layers for a in known),
         replacement_bytes=replacement,
         value_bytes=value_bytes,
+        known_values=sum(adapter.values for adapter in known),
     )
 
 

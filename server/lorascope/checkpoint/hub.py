@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import huggingface_hub
+import safetensors.torch
+import torch
 
 from lorascope.errors import UnreadableFileError, quoted
 
@@ -44,3 +46,20 @@ class Location:
                 f"({cause}): check the name, and HF_TOKEN if it is private."
             ) from error
         return Path(downloaded)
+
+    def peek_at_weights(self) -> dict[str, torch.Tensor]:
+        """The shapes in a hub model's safetensors files, if they can be had with no download."""
+        hub, tensors = huggingface_hub.HfApi(), {}
+        try:
+            files = hub.list_repo_files(self.name, revision=self.revision)
+            own = [name for name in files if re.fullmatch(r"(gptq_)?model[^/]*\.safetensors", name)]
+            for file in own:
+                header = hub.parse_safetensors_file_metadata(
+                    self.name, file, revision=self.revision
+                )
+                for name, info in header.tensors.items():
+                    dtype = safetensors.torch._getdtype(info.dtype)
+                    tensors[name] = torch.empty(info.shape, dtype=dtype, device="meta")
+        except Exception:  # Downloading them will then name the cause, or work.
+            return {}
+        return tensors

@@ -1,5 +1,6 @@
 """The base model's folder."""
 
+import re
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -9,13 +10,16 @@ from torch import Tensor
 from lorascope.checkpoint.files import read_json, read_tensors
 from lorascope.checkpoint.hub import Location
 from lorascope.checkpoint.prompt_files import PromptFiles
+from lorascope.checkpoint.quantization import Quantization, read_quantization, with_unpacked_shapes
 from lorascope.errors import UnreadableFileError
 
 SMALL_FILES = ("*.json", "*.jinja", "*.model", "*.txt", "*.tiktoken")
 WEIGHT_FORMATS = (
     ("*.safetensors", "model.safetensors.index.json"),
     ("pytorch_model*.bin", "pytorch_model.bin.index.json"),
+    ("gptq_model*.bin", "pytorch_model.bin.index.json"),
 )
+SHARD_NUMBER = re.compile(r"-[0-9]{5}-of-([0-9]{5})\.")
 LANGUAGE_CONFIG_KEYS = ("text_config", "llm_config", "language_config")
 
 
@@ -46,11 +50,37 @@ class Checkpoint:
             folder = self.location.fetch([pattern])
             listed = set(read_json(folder / index).get("weight_map", {}).values())
             if files := sorted(folder.glob(pattern)):
-                return [folder / name for name in sorted(listed)] or files
+                return [folder / name for name in sorted(listed)] or _with_all_shards(files)
         raise UnreadableFileError(
             f"{self.location.name} has neither *.safetensors nor pytorch_model*.bin files."
         )
 
+    @cached_property
+    def stored_tensors(self) -> dict[str, Tensor]:
+        """Every tensor's name, shape and type. Weights that are still on the hub stay there."""
+        is_here = any(any(self.folder.glob(pattern)) for pattern, _ in WEIGHT_FORMATS)
+        is_local = Path(self.location.name).expanduser().is_dir()
+        peeked = {} if is_here or is_local else self.location.peek_at_weights()
+        return peeked or {name: tensor.to("meta") for name, tensor in self._mapped().items()}
+
+    @cached_property
+    def quantization(self) -> Quantization | None:
+        configs = [self.config, self.language_config]
+        return read_quantization(self.folder, configs, self.stored_tensors)
+
     def read_weights(self) -> dict[str, Tensor]:
         """Every tensor, mapped into memory: only what is used is ever read."""
+        return with_unpacked_shapes(self._mapped(), self.quantization)
+
+    def _mapped(self) -> dict[str, Tensor]:
         return {name: t for file in self.weight_files for name, t in read_tensors(file).items()}
+
+
+def _with_all_shards(files: list[Path]) -> list[Path]:
+    """With no index, a shard's name still tells how many there must be."""
+    wanted = set(files)
+    for file in files:
+        if total := SHARD_NUMBER.search(file.name):
+            numbers = (f"-{n:05}-of-{total[1]}." for n in range(1, int(total[1]) + 1))
+            wanted.update(file.with_name(file.name.replace(total[0], n)) for n in numbers)
+    return sorted(wanted)

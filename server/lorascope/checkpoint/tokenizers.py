@@ -8,11 +8,14 @@ from pathlib import Path
 from typing import Any
 
 from sentencepiece import SentencePieceProcessor, sentencepiece_model_pb2
+from tokenizers import AddedToken
 from transformers import AutoTokenizer, PreTrainedTokenizer, Qwen2Tokenizer, TokenizersBackend
 
 from lorascope.errors import UnreadableFileError
 
 SPACE = "\N{LOWER ONE EIGHTH BLOCK}"
+# XComposer2 marks turns with these pieces of InternLM2's, which its files do not call special.
+UNLISTED_MARKERS = ("[UNUSED_TOKEN_145]", "[UNUSED_TOKEN_146]")
 
 
 def load_tokenizer(folder: Path, kind: str, trust_remote_code: bool = False) -> Any:
@@ -38,7 +41,12 @@ class SentencePieceTokenizer(PreTrainedTokenizer):  # type: ignore[misc]
 
     def __init__(self, vocab_file: str, **settings: Any) -> None:
         model = sentencepiece_model_pb2.ModelProto.FromString(Path(vocab_file).read_bytes())
-        for index, token in settings.get("added_tokens_decoder", {}).items():
+        added = settings["added_tokens_decoder"] = {
+            index: AddedToken(piece.piece, special=True, normalized=False)
+            for index, piece in enumerate(model.pieces)
+            if piece.piece in UNLISTED_MARKERS
+        } | settings.get("added_tokens_decoder", {})
+        for index, token in added.items():
             # InternLM2's <|im_end|> has the id of a piece that any text could spell.
             if index < len(model.pieces) and model.pieces[index].type != model.pieces[0].UNKNOWN:
                 model.pieces[index].piece = token.content

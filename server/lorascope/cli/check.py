@@ -1,14 +1,22 @@
-"""`lorascope check`: what `serve` would make of an adapter, with no engine and no GPU."""
+"""`lorascope check`: what `serve` would make of a model or an adapter, with no engine."""
 
 import argparse
 import json
-from collections.abc import Callable, Sequence
+import os
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+from lorascope.cli import options
 from lorascope.core import format_bytes
-from lorascope.errors import AdapterRefusedError, StartupError
+from lorascope.engine.environment import prepare_environment
+from lorascope.errors import AdapterRefusedError, CannotRunError, StartupError
+from lorascope.settings import EngineFlags, Settings
+from lorascope.status import Status
+
+Report = dict[str, Any]
 
 HALF_PRECISION_BYTES = 2
 
@@ -16,28 +24,71 @@ HALF_PRECISION_BYTES = 2
 def add_command(add_parser: Callable[..., argparse.ArgumentParser]) -> None:
     parser = add_parser(
         "check",
-        help="tell whether an adapter can be served, and why not",
+        help="tell whether a model or an adapter can be served, and why not",
+        usage="lorascope check MODEL [ADAPTER] [--json] [the flags of `serve`]",
         epilog="Exits with 0 if it can be served, 1 if it would be refused, 2 on any other error.",
+        allow_abbrev=False,
     )
-    parser.add_argument("model", metavar="MODEL", help="a folder or a Hugging Face id")
-    parser.add_argument("adapter", metavar="ADAPTER", help="a folder or a Hugging Face id")
     parser.add_argument("--json", action="store_true", help="print the report as JSON")
-    parser.add_argument("--family", help="as for `serve`")
-    parser.add_argument("--chat-template", help="as for `serve`")
-    parser.add_argument("--revision", help="the model's revision on the hub")
-    parser.add_argument("--trust-remote-code", action="store_true", help="for its tokenizer")
+    options.add_flags(parser, are_listed=False)
     parser.set_defaults(run=run)
 
 
 def run(arguments: argparse.Namespace, others: Sequence[str]) -> int:
-    if others:
-        raise StartupError(f"`check` does not take {others[0]}: see `lorascope check --help`.")
-    report = _examine(arguments)
-    print(json.dumps(report, indent=2) if arguments.json else _as_text(report))
+    words = list(others)
+    has_adapter = len(words) > 1 and not any(word.startswith("-") for word in words[:2])
+    adapter = words.pop(1) if has_adapter else None
+    settings, flags = options.resolve(arguments, words, os.environ)
+    if adapter is None:
+        report, describe = _examine_model(settings, flags), _describe_model
+    else:
+        report, describe = _examine_adapter(settings, flags, adapter), _describe_adapter
+    if arguments.json:
+        print(json.dumps(report, indent=2))
+    elif report["servable"]:
+        print(describe(report))
+    else:
+        print(f"{adapter or settings.model} would be refused:", *report["refusals"], sep="\n  ")
     return 0 if report["servable"] else 1
 
 
-def _examine(arguments: argparse.Namespace) -> dict[str, Any]:
+def _examine_model(settings: Settings, flags: EngineFlags) -> Report:
+    prepare_environment()
+    from lorascope.preparation import prepare
+
+    try:
+        with TemporaryDirectory(prefix="lorascope-") as scratch:
+            prepared = prepare(settings, flags, Path(scratch), Status())
+    except CannotRunError as error:
+        return {"model": settings.model, "servable": False, "refusals": list(error.reasons)}
+    plan, model = prepared.plan, prepared.vllm_config.model_config
+    return {
+        "model": settings.model,
+        "servable": True,
+        "refusals": [],
+        "family": plan.family.name,
+        "quantization": str(plan.quantization) if plan.quantization else None,
+        "dtype": str(model.dtype).removeprefix("torch."),
+        "context": model.max_model_len,
+        "device": plan.host.name,
+        "device_bytes": plan.host.memory,
+        "memory_bytes": asdict(prepared.memory),
+    }
+
+
+def _describe_model(report: Report) -> str:
+    rows = {
+        "family": report["family"],
+        "format": "; ".join(filter(None, [report["quantization"], report["dtype"]])),
+        "context": f"{report['context']} tokens",
+        "device": f"{report['device']}, with {format_bytes(report['device_bytes'])} for the engine",
+        **{use: format_bytes(size) for use, size in report["memory_bytes"].items()},
+    }
+    return _table(f"{report['model']} can be served here:", rows)
+
+
+def _examine_adapter(settings: Settings, flags: EngineFlags, source: str) -> Report:
+    """This needs no vLLM and no device."""
     from lorascope.adapters.compiler import Compiler
     from lorascope.checkpoint.hub import Location
     from lorascope.checkpoint.model import Checkpoint
@@ -46,14 +97,20 @@ def _examine(arguments: argparse.Namespace) -> dict[str, Any]:
     from lorascope.normal_form.naming import Part
     from lorascope.prompts.style import PromptStyle
 
-    checkpoint = Checkpoint(Location(arguments.model, arguments.revision))
-    family = choose_family(checkpoint.config, arguments.family, arguments.chat_template)
-    tokenizer = load_tokenizer(checkpoint.folder, family.tokenizer, arguments.trust_remote_code)
+    parser = argparse.ArgumentParser("lorascope check", allow_abbrev=False)
+    parser.add_argument("--revision", default=flags.config.get("revision"))
+    parser.add_argument("--trust-remote-code", action="store_true")
+    reading, others = parser.parse_known_args(flags.command_line)
+    if others:
+        raise StartupError(f"{others[0]} has no bearing on an adapter's check: remove it.")
+    checkpoint = Checkpoint(Location(settings.model, reading.revision))
+    family = choose_family(checkpoint.config, settings.family, settings.chat_template)
+    tokenizer = load_tokenizer(checkpoint.folder, family.tokenizer, reading.trust_remote_code)
     style = PromptStyle.of_model(family, checkpoint.prompt_files, tokenizer, family.placeholder)
-    report = {"model": arguments.model, "family": family.name, "adapter": arguments.adapter}
+    report = {"model": settings.model, "family": family.name, "adapter": source}
     try:
         with TemporaryDirectory(prefix="lorascope-") as scratch:
-            adapter = Compiler(checkpoint, style, Path(scratch)).compile(arguments.adapter)
+            adapter = Compiler(checkpoint, style, Path(scratch)).compile(source)
     except AdapterRefusedError as error:
         return report | {"servable": False, "refusals": list(error.reasons)}
     own = {
@@ -74,9 +131,7 @@ def _examine(arguments: argparse.Namespace) -> dict[str, Any]:
     }
 
 
-def _as_text(report: dict[str, Any]) -> str:
-    if not report["servable"]:
-        return "\n  ".join([f"{report['adapter']} would be refused:", *report["refusals"]])
+def _describe_adapter(report: Report) -> str:
     rows = {
         "kind": report["kind"],
         "rank": report["rank"],
@@ -86,5 +141,9 @@ def _as_text(report: dict[str, Any]) -> str:
         "its own": ", ".join(report["own"]),
         "digest": report["digest"],
     }
-    lines = (f"{label:<9}{value}" for label, value in rows.items() if value != "")
-    return "\n  ".join([f"{report['adapter']} can be served whole on {report['model']}:", *lines])
+    return _table(f"{report['adapter']} can be served whole on {report['model']}:", rows)
+
+
+def _table(title: str, rows: Mapping[str, Any]) -> str:
+    lines = (f"{label:<10}{value}" for label, value in rows.items() if value != "")
+    return "\n  ".join([title, *lines])

@@ -26,7 +26,7 @@ def dashed(word: str) -> str:
     return re.sub(r"^--[\w-]+", lambda flag: flag[0].replace("_", "-"), word)
 
 
-def add_flags(parser: argparse.ArgumentParser) -> None:
+def add_flags(parser: argparse.ArgumentParser, are_listed: bool = True) -> None:
     parser.add_argument("--config", metavar="FILE", help="a YAML file keyed by flag names")
     for name, field in Settings.model_fields.items():
         options: dict[str, Any] = {"default": argparse.SUPPRESS, "help": field.description}
@@ -39,6 +39,8 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
         if field.default and not field.is_required():
             shown = " ".join(field.default) if name in LIST_FIELDS else field.default
             options["help"] += f" (default: {shown})"
+        if not are_listed:
+            options["help"] = argparse.SUPPRESS
         parser.add_argument(dashed(f"--{name}"), **options)
 
 

@@ -1,4 +1,4 @@
-"""Choosing threads, number format and cache size on a machine with no GPU."""
+"""Choosing threads and the number format on a machine with no GPU."""
 
 import math
 import os
@@ -6,11 +6,7 @@ from pathlib import Path
 
 import psutil
 
-from lorascope.core import GIB, format_bytes
-from lorascope.errors import StartupError
-
 CGROUP = Path("/sys/fs/cgroup")
-COMFORTABLE_CACHE_BYTES = 2 * GIB
 NATIVE_BFLOAT16_FLAGS = {"avx512_bf16", "amx_bf16", "bf16"}
 
 
@@ -48,19 +44,9 @@ def has_native_bfloat16(cpuinfo: Path = Path("/proc/cpuinfo")) -> bool:
     return not NATIVE_BFLOAT16_FLAGS.isdisjoint(_read(cpuinfo).split())
 
 
-def prefers_float32(weight_bytes: int, free: int) -> bool:
+def prefers_float32(float32_bytes: int, free: int) -> bool:
     """A CPU without bfloat16 instructions emulates them, at a fraction of its float32 speed."""
-    return not has_native_bfloat16() and 2 * weight_bytes <= free / 2
-
-
-def cache_bytes(context_bytes: int, free: int) -> int:
-    """The size of the key-value cache, given what one full context takes."""
-    if context_bytes > free:
-        raise StartupError(
-            f"One full context needs {format_bytes(context_bytes)} of cache, but the weights "
-            f"leave {format_bytes(max(free, 0))} of memory: lower --max-model-len."
-        )
-    return max(context_bytes, min(max(COMFORTABLE_CACHE_BYTES, 4 * context_bytes), free // 4))
+    return not has_native_bfloat16() and float32_bytes <= free / 2
 
 
 def _siblings(cpu: int) -> str:

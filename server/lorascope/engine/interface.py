@@ -19,6 +19,7 @@ class AdapterCapacity:
     affine_language_layers: bool
     replacement_bytes: int
     value_bytes: int  # Of one number in the engine's format.
+    known_values: int = 0  # In the adapters that are there at the start.
 
 
 @dataclass(frozen=True)

@@ -11,38 +11,45 @@ from typing import Any
 
 from vllm import ModelRegistry, envs
 from vllm.model_executor.model_loader import get_model_architecture
-from vllm.platforms import current_platform
 from vllm.tokenizers import cached_tokenizer_from_config
 from vllm.usage.usage_lib import UsageContext
 
 from lorascope.checkpoint.hub import Location
 from lorascope.checkpoint.model import Checkpoint
+from lorascope.checkpoint.quantization import with_unpacked_shapes
+from lorascope.core import GIB
 from lorascope.engine import cpu
 from lorascope.engine.flags import parse_engine_flags
+from lorascope.engine.host import find_host, use_our_4_bit_kernel_if_needed
 from lorascope.engine.image_processor import ImageProcessor
 from lorascope.engine.interface import AdapterCapacity
+from lorascope.engine.preflight import MemorySplit, Needs, check_host, split_memory, weight_bytes
 from lorascope.errors import StartupError
 from lorascope.families.catalog import choose_family
+from lorascope.normal_form.naming import Naming, Part
 from lorascope.plugin import register
-from lorascope.plugin.options import CONFIG_KEY, TEXT_TOKENS_KEY, TOKENIZER_MODES, PluginOptions
+from lorascope.plugin.options import (
+    CACHE_CAP_KEY,
+    CONFIG_KEY,
+    TEXT_TOKENS_KEY,
+    TOKENIZER_MODES,
+    PluginOptions,
+)
 from lorascope.settings import EngineFlags, Settings
 
 log = logging.getLogger(__name__)
 
-SPARE_CACHE_TOKENS = 512  # The cache is cut into blocks, and vLLM keeps one for itself.
+READABLE_FORMATS = ("auto", "hf", "safetensors", "fastsafetensors", "instanttensor")
 RANK_STEP = 8  # vLLM's kernels load ranks in aligned groups.
 
 
 class EnginePlan:
     def __init__(self, settings: Settings, flags: EngineFlags) -> None:
-        self.is_cpu = bool(current_platform.is_cpu())
-        if not current_platform.device_type:
-            raise StartupError(
-                "This build of vLLM finds no device: check the GPU driver, "
-                "or install the CPU build with `make install DEVICE=cpu`."
-            )
         self._args = parse_engine_flags(flags, os.path.expanduser(settings.model))  # noqa: PTH111
+        self._ranks_here = max(self._args.tensor_parallel_size // self._args.nnodes, 1)
+        self.host = find_host(self._args.gpu_memory_utilization, self._ranks_here)
         self._is_headless = settings.headless
+        self._cache_cap = int(settings.kv_cache_gib * GIB) if settings.kv_cache_gib else None
         if settings.headless != (self._args.node_rank > 0):
             raise StartupError("Give --headless on every node but the one with --node-rank 0.")
         self._args.served_model_name = list(settings.base_names)
@@ -56,6 +63,7 @@ class EnginePlan:
             settings.tool_call_parser,
         )
         self._follow_family()
+        self._follow_checkpoint()
         if self.is_cpu:
             self._choose_cpu_defaults()
         self._args.enforce_eager = bool(self._args.enforce_eager)
@@ -66,6 +74,10 @@ class EnginePlan:
                 "This model's image tokens should attend to later ones, which vLLM cannot do on "
                 "CPU: answers about images will differ from a GPU's."
             )
+
+    @property
+    def is_cpu(self) -> bool:
+        return self.host.is_cpu
 
     @property
     def value_bytes(self) -> int:
@@ -116,9 +128,56 @@ class EnginePlan:
         scheduler = config.scheduler_config
         tokens = max(scheduler.encoder_cache_size, self.images.budget.tokens)
         scheduler.encoder_cache_size = scheduler.max_num_encoder_input_tokens = tokens
-        if self.is_cpu and config.cache_config.kv_cache_memory_bytes is None:
-            config.cache_config.kv_cache_memory_bytes = self._cpu_cache_bytes(config)
         return config
+
+    def fit(self, config: Any, capacity: AdapterCapacity | None) -> MemorySplit:
+        """Size the cache in `config`, or refuse a model that cannot fit."""
+        cache = config.cache_config
+        cap = min(filter(None, [self._cache_cap, cache.kv_cache_memory_bytes]), default=None)
+        split = split_memory(self.host, self._needs(config, capacity), cap)
+        if self.is_cpu and cache.kv_cache_memory_bytes is None:
+            cache.kv_cache_memory_bytes = split.cache
+        return split
+
+    def _needs(self, config: Any, capacity: AdapterCapacity | None) -> Needs:
+        model, parallel, args = config.model_config, config.parallel_config, self._args
+        weights = weight_bytes(self._tensors, self.value_bytes) // parallel.world_size
+        if args.quantization and not self.quantization:
+            weights //= 4  # vLLM quantizes them as they load, to a quarter at best.
+        adapters = capacity.known_values * self.value_bytes if capacity else 0
+        if capacity and not self.is_cpu:
+            shapes = with_unpacked_shapes(self._tensors, self.quantization).items()
+            naming = Naming(self.family.modules)
+            linear = (t for name, t in shapes if Part.of(naming.canonical(name)) is Part.LANGUAGE)
+            per_rank = sum(sum(t.shape) for t in linear if t.ndim == 2) // parallel.world_size
+            slots = capacity.slots * capacity.max_rank * per_rank * self.value_bytes
+            adapters = slots + capacity.replacement_bytes
+        encoded = config.scheduler_config.encoder_cache_size if self.images.budget.count else 0
+        cache_dtype = config.cache_config.cache_dtype
+        heads = model.get_num_layers(parallel) * model.get_num_kv_heads(parallel)
+        values = heads * model.get_head_size() * (1 if model.use_mla else 2)
+        # Layers with a window or a state keep less than a whole context: vLLM is the judge there.
+        keeps_less = model.get_sliding_window() or model.is_hybrid or model.is_attention_free
+        return Needs(
+            weights=max(weights - int(args.cpu_offload_gb * GIB), 0),
+            adapters=adapters,
+            images=encoded * model.get_hidden_size() * self.value_bytes,
+            token=max(values, 1) * (1 if "8" in cache_dtype else self.value_bytes),
+            context=model.max_model_len,
+            is_context_open=args.max_model_len == -1 or bool(keeps_less and not self.is_cpu),
+        )
+
+    def _follow_checkpoint(self) -> None:
+        args = self._args
+        is_readable = args.load_format in READABLE_FORMATS
+        self._tensors = self.checkpoint.stored_tensors if is_readable else {}
+        self.quantization = self.checkpoint.quantization if is_readable else None
+        check_host(self.host, self.quantization, args.dtype)
+        if self.quantization and self.quantization.method in ("gptq", "awq"):
+            settings = {"quantization_config": self.quantization.settings}
+            args.hf_overrides = settings | args.hf_overrides
+        if self._cache_cap:
+            args.additional_config = args.additional_config | {CACHE_CAP_KEY: self._cache_cap}
 
     def _follow_family(self) -> None:
         args, family = self._args, self.family
@@ -162,27 +221,21 @@ class EnginePlan:
         ):  # Or the sampler runs a C++ compiler mid-step, and can end the engine.
             os.environ.setdefault("TORCH_COMPILE_DISABLE", "1")
         if "VLLM_CPU_OMP_THREADS_BIND" not in os.environ:
-            ranks = args.tensor_parallel_size // args.nnodes
-            threads = cpu.thread_environment(cpu.usable_cores(), ranks, args.nnodes)
+            threads = cpu.thread_environment(cpu.usable_cores(), self._ranks_here, args.nnodes)
             os.environ.update(threads | {k: os.environ[k] for k in threads if k in os.environ})
-        is_quantized = args.quantization or "quantization_config" in self.checkpoint.config
-        is_open = args.dtype == "auto" and not is_quantized
-        if is_open and cpu.prefers_float32(self._weight_bytes, cpu.free_memory()):
+        if (
+            self.quantization
+            and self.quantization.scheme.bits == 4
+            and use_our_4_bit_kernel_if_needed()
+        ):
+            log.info("vLLM's 4-bit kernel needs AVX-512, which this CPU lacks: using torch's.")
+        if args.dtype != "auto":
+            return
+        if args.quantization or self.quantization:
+            args.dtype = "bfloat16"  # Their kernels are slow in half precision, or lack it.
+        elif cpu.prefers_float32(weight_bytes(self._tensors, 4), cpu.free_memory()):
             log.info("This CPU has no bfloat16 instructions, so float32 is faster: using it.")
             args.dtype = "float32"
-
-    @property
-    def _weight_bytes(self) -> int:
-        return sum(file.stat().st_size for file in self.checkpoint.weight_files)
-
-    def _cpu_cache_bytes(self, config: Any) -> int:
-        model, parallel = config.model_config, config.parallel_config
-        values = 2 * model.get_num_layers(parallel) * model.get_num_kv_heads(parallel)
-        token_bytes = values * model.get_head_size() * self.value_bytes
-        free = cpu.free_memory() - self._weight_bytes * self.value_bytes // 2
-        return cpu.cache_bytes(
-            token_bytes * (model.max_model_len + SPARE_CACHE_TOKENS), free // parallel.world_size
-        )
 
 
 def _import_now(architectures: list[str]) -> None:

@@ -2,7 +2,7 @@
 
 import asyncio
 import itertools
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from importlib.metadata import version
 from pathlib import Path
@@ -28,6 +28,7 @@ from lorascope.errors import (
     UnsupportedError,
     first_few,
 )
+from lorascope.normal_form.naming import Part
 from lorascope.plugin import seams
 from lorascope.plugin.options import room_for_adapters
 
@@ -70,6 +71,11 @@ class VllmEngine:
                 f"The nodes have made different room for adapters ({'; '.join(sorted(set(rooms)))}"
                 "): give each the same flags, and with --lora-dir also --max-lora-rank."
             )
+
+    async def footprint(self, modules: Mapping[Part, Sequence[str]]) -> dict[str, int]:
+        """The bytes of each part's weights, and of the cache, on the first device."""
+        paths = {part.value: list(names) for part, names in modules.items()}
+        return dict((await self._call_workers("lorascope_footprint", paths))[0])
 
     def close(self) -> None:
         self._llm.shutdown()

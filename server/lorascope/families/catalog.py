@@ -8,7 +8,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from lorascope.checkpoint.files import read_text
-from lorascope.errors import StartupError, did_you_mean, quoted
+from lorascope.errors import CannotRunError, StartupError, did_you_mean, quoted
 from lorascope.families.family import Family
 from lorascope.yaml_file import read_yaml
 
@@ -24,6 +24,8 @@ def choose_family(
 ) -> Family:
     """The family for a config.json, given --family, --chat-template and --tool-call-parser."""
     family = _find(config, choice)
+    if family.refusal:
+        raise CannotRunError(family.refusal)
     changes: dict[str, Any] = {}
     is_detected = choice is None or family.system_prompt == _find(config, None).system_prompt
     if is_detected and isinstance(config.get("system_message"), str):

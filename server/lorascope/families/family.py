@@ -38,6 +38,7 @@ class Family(Strict):
     name: str
     format: Literal[1] = 1
     match: Annotated[tuple[Condition, ...], OneOrMore] = ()
+    refusal: str | None = None  # Why the models that match cannot be served.
     config_overrides: dict[str, Any] = Field(default_factory=dict)
     tokenizer: TokenizerKind = "auto"
     template: str | None = None  # None: the checkpoint's.

@@ -16,6 +16,8 @@ WRAPPERS = re.compile(
     r"(?<![^.])(base_model\.model|base_layer|modules_to_save\.[^.]+|_orig_mod|module"
     r"|_fsdp_wrapped_module|_checkpoint_wrapped_module|_forward_module|pretrained_model)\."
 )
+# The level that lets AutoGPTQ find the plain matrices inside XComposer2's layers.
+INNER_LINEAR = re.compile(r"(?<![^.])(wqkv|wo|w[123])\.linear\.")
 
 # A fused projection holds the rows of its members, in this order.
 FUSIONS = (
@@ -69,7 +71,7 @@ class Naming:
 
 def unwrapped(name: str) -> str:
     """The path as the bare model has it."""
-    return WRAPPERS.sub("", name + ".")[:-1]
+    return INNER_LINEAR.sub(r"\1.", WRAPPERS.sub("", name + "."))[:-1]
 
 
 def fusions_of(module: str) -> Iterator[tuple[str, list[str]]]:

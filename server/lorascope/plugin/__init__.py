@@ -8,11 +8,19 @@ from lorascope.janitor import OWNER_VARIABLE
 
 def register() -> None:
     """The `vllm.general_plugins` entry point. vLLM calls it in each of its processes."""
+    from vllm.model_executor.kernels.linear import register_linear_kernel
+    from vllm.platforms import PlatformEnum
+
+    from lorascope.plugin import seams
+    from lorascope.plugin.four_bits import TorchFourBitKernel
     from lorascope.plugin.models import register_models
-    from lorascope.plugin.seams import install_adapter_manager, install_grammar_backend
 
     if OWNER_VARIABLE in os.environ and multiprocessing.parent_process():
         os.setpgrp()  # Ctrl-C, or a signal to the daemon's group, must leave it time to drain.
-    install_adapter_manager()
-    install_grammar_backend()
+    if seams.is_installed():
+        return
+    seams.install_adapter_manager()
+    seams.install_grammar_backend()
+    seams.install_cache_cap()
+    register_linear_kernel(TorchFourBitKernel, PlatformEnum.CPU)  # After vLLM's own.
     register_models()

@@ -7,6 +7,7 @@ from lorascope.normal_form.naming import Part
 
 CONFIG_KEY = "lorascope"
 TEXT_TOKENS_KEY = "lorascope_text_tokens"  # Set in every engine of ours, with adapters or not.
+CACHE_CAP_KEY = "lorascope_cache_cap"  # In bytes.
 IMAGE_TAG = "lorascope_adapter"  # An extra image feature: the id of the adapter to encode with.
 TOKENIZER_MODES = {"json": "lorascope_json", "sentencepiece": "lorascope_sentencepiece"}
 

@@ -10,7 +10,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from lorascope.plugin.options import CONFIG_KEY, TEXT_TOKENS_KEY
+from lorascope.plugin.options import CACHE_CAP_KEY, CONFIG_KEY, TEXT_TOKENS_KEY
 
 SCORED_AT_ONCE = 256  # Prompt tokens. Each takes a row as wide as the vocabulary.
 
@@ -39,6 +39,20 @@ def choose_grammar_backend(structured_outputs: Any) -> None:
 def skip_grammar_checks(input_processor: Any) -> None:
     """vLLM would compile each grammar on the event loop, and refuse some of our tokenizers."""
     input_processor.structured_outputs_config = None
+
+
+def install_cache_cap() -> None:
+    """vLLM's own flag sets the cache's size, and then does not look whether that much is free."""
+    from vllm.v1.executor.abstract import Executor
+
+    measure = Executor.determine_available_memory
+
+    def capped(executor: Any) -> list[int]:
+        extra = executor.vllm_config.additional_config
+        cap = extra.get(CACHE_CAP_KEY) if isinstance(extra, dict) else None
+        return [min(free, cap or free) for free in measure(executor)]
+
+    Executor.determine_available_memory = capped
 
 
 def install_config_classes(classes: Mapping[str, type]) -> None:
@@ -107,6 +121,10 @@ def score_prompts_one_by_one(
     runner._get_prompt_logprobs_dict = one_by_one
 
 
+def cache_tensors_of(worker: Any) -> list[Any]:
+    return list(worker.model_runner.kv_caches)
+
+
 def manager_of(worker: Any) -> Any:
     return worker.model_runner.lora_manager
 
@@ -145,6 +163,14 @@ class _InterceptedMethod:
 def intercept_matmul(layer: Any, around: Around) -> None:
     """`quant_method.apply` sees this rank's shard, before any reduction across ranks."""
     layer.quant_method = _InterceptedMethod(layer.quant_method, around)
+    layer.requires_unquantized_input = True
+
+
+def extend_matmul(layer: Any, extend: Callable[[Tensor, Tensor], Tensor]) -> None:
+    """Like `intercept_matmul`, but before vLLM has repacked the weights, so the method must keep
+    its type. `extend` gets the output and the input."""
+    apply = layer.quant_method.apply
+    layer.quant_method.apply = lambda layer, x, bias=None: extend(apply(layer, x, bias), x)
     layer.requires_unquantized_input = True
 
 

@@ -52,7 +52,7 @@ def find_layers(model: Any, naming: Naming) -> dict[str, Layer]:
         elif part is Part.OTHER or is_misnamed or name.endswith(ABSORBED_LAYERS):
             shard = None
         else:
-            shard = _linear_shard(module)
+            shard = linear_shard(module)
         if shard is not None:
             layers[name] = Layer(module, shard)
     return layers
@@ -92,7 +92,7 @@ def _vocabulary_shard(module: Any, part: Part) -> Shard | None:
     return Shard((vocabulary,), hidden, (rows,), range(hidden), module.num_embeddings_per_partition)
 
 
-def _linear_shard(layer: Any) -> Shard | None:
+def linear_shard(layer: Any) -> Shard | None:
     # Not its subclasses: nn.MultiheadAttention has one that it never calls.
     if type(layer) is nn.Linear:
         return Shard.whole(layer.out_features, layer.in_features)

@@ -1,17 +1,20 @@
 """The calls that the daemon makes to every worker. vLLM mixes this class into its own."""
 
+from collections.abc import Callable
 from contextlib import nullcontext
 from importlib.metadata import version
 from pathlib import Path
 from tempfile import NamedTemporaryFile
 from typing import Any
 
-from lorascope.plugin import seams
+from lorascope.normal_form.naming import Naming, Part
+from lorascope.plugin import footprint, seams
 from lorascope.plugin.options import room_for_adapters
 
 
 class WorkerExtension:
     vllm_config: Any
+    get_model: Callable[[], Any]
 
     def lorascope_handshake(self) -> tuple[str | None, str]:
         """The plugin's version, if vLLM loaded it. vLLM only logs a plugin that fails."""
@@ -25,6 +28,12 @@ class WorkerExtension:
             seams.manager_of(self).end_start_up()
         seams.spare_seeds_in_mid_prompt(self)
         return version("lorascope"), room
+
+    def lorascope_footprint(self, modules: dict[str, list[str]]) -> dict[str, int]:
+        """The bytes of each part's weights, and of the cache."""
+        naming = Naming({Part(part): names for part, names in modules.items()})
+        cache = footprint.storage_bytes(seams.cache_tensors_of(self))
+        return {**footprint.weights_by_part(self.get_model(), naming), "cache": cache}
 
     def lorascope_register(self, adapter: int, file: str | bytes) -> list[str]:
         """`file` is a path, or for workers on other machines its content."""

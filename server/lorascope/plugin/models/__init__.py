@@ -1,4 +1,4 @@
-"""What InternVL, MiniCPM-V and Phi-3-vision need to run without their checkpoints' code."""
+"""What InternVL, MiniCPM-V, Phi-3-vision and XComposer2 need to run without their own code."""
 
 from lorascope.plugin.options import TOKENIZER_MODES
 
@@ -8,6 +8,7 @@ ARCHITECTURES = {
     "LorascopeMiniCPMV25": "minicpmv:MiniCPMV25",
     "LorascopeMiniCPMV26": "minicpmv:MiniCPMV26",
     "LorascopePhi3V": "phi3v:Phi3V",
+    "LorascopeXComposer2": "xcomposer2:XComposer2",
 }
 TOKENIZER_LOADERS = {"json": "JsonLoader", "sentencepiece": "SentencePieceLoader"}
 
@@ -20,8 +21,6 @@ def register_models() -> None:
     from lorascope.plugin.models.configs import CONFIG_CLASSES
     from lorascope.plugin.seams import install_config_classes
 
-    if set(ARCHITECTURES) <= set(ModelRegistry.get_supported_archs()):
-        return
     install_config_classes(CONFIG_CLASSES)
     for name, target in ARCHITECTURES.items():
         ModelRegistry.register_model(name, f"{__name__}.{target}")

@@ -4,6 +4,7 @@ from typing import Any
 
 from transformers import (
     CONFIG_MAPPING,
+    CLIPVisionConfig,
     LlamaConfig,
     Phi3Config,
     PreTrainedConfig,
@@ -28,6 +29,13 @@ INTERN_VIT_DEFAULTS = {
     "norm_type": "rms_norm",
     "qk_normalization": True,
     "qkv_bias": False,
+}
+CLIP_LARGE = {
+    "hidden_size": 1024,
+    "intermediate_size": 4096,
+    "num_attention_heads": 16,
+    "num_hidden_layers": 24,
+    "patch_size": 14,
 }
 
 
@@ -64,11 +72,15 @@ class InternVLChatConfig(PreTrainedConfig):  # type: ignore[misc]
             self.original_max_position_embeddings = trained_length
 
 
+def _without_dynamic_rope(values: dict[str, Any]) -> dict[str, Any]:
+    """Dynamic RoPE scaling changes nothing within the trained length, and vLLM cannot switch it
+    on in mid-sequence. So the context ends there."""
+    is_dynamic = "dynamic" in (values.get("rope_scaling") or {}).values()
+    return values | {"rope_scaling": None} if is_dynamic else values
+
+
 def _backbone_config(values: dict[str, Any]) -> Any:
-    # Dynamic RoPE scaling changes nothing within the trained length, and vLLM cannot switch it
-    # on in mid-sequence. So the context ends there.
-    if "dynamic" in (values.get("rope_scaling") or {}).values():
-        values = values | {"rope_scaling": None}
+    values = _without_dynamic_rope(values)
     kind = values.get("model_type", InternLM2Config.model_type)
     usual = CONFIG_MAPPING[kind] if kind in CONFIG_MAPPING else InternLM2Config  # noqa: SIM401
     return CONFIG_CLASSES.get(kind, usual)(**values)
@@ -87,7 +99,24 @@ class MiniCPMVConfig(PreTrainedConfig):  # type: ignore[misc]
         super().__post_init__(**{"tie_word_embeddings": False} | others)
 
 
+class XComposer2Config(LlamaConfig):  # type: ignore[misc]
+    """The published files say nothing of the tower but its picture's size."""
+
+    model_type = "internlmxcomposer2"
+
+    def __post_init__(self, vision_config: dict[str, Any] | None = None, **others: Any) -> None:
+        size = {"image_size": others.get("img_size", 490)}
+        self.vision_config = CLIPVisionConfig(**CLIP_LARGE | (vision_config or {}) | size)
+        super().__post_init__(**_without_dynamic_rope(others))
+
+
 CONFIG_CLASSES = {
     config.model_type: config
-    for config in (EarlyPhi3Config, Phi3VConfig, InternVLChatConfig, MiniCPMVConfig)
+    for config in (
+        EarlyPhi3Config,
+        Phi3VConfig,
+        InternVLChatConfig,
+        MiniCPMVConfig,
+        XComposer2Config,
+    )
 }

@@ -1,4 +1,4 @@
-"""How MiniCPM-V and Phi-3-vision cut up a picture. The rounding is part of their training."""
+"""How our own models cut up a picture. The rounding is part of their training."""
 
 import math
 from collections.abc import Sequence
@@ -13,6 +13,8 @@ from torch import Tensor
 from torch.nn.functional import interpolate
 
 Size = tuple[int, int]  # Width and height, or columns and rows.
+CLIP_MEAN = (0.48145466, 0.4578275, 0.40821073)
+CLIP_STD = (0.26862954, 0.26130258, 0.27577711)
 
 
 class Tiler(Protocol):
@@ -88,8 +90,8 @@ class MiniCPMSlicer:
 
 class CropSettings(BaseModel):
     num_crops: int = Field(16, gt=0)
-    image_mean: Sequence[float] = (0.48145466, 0.4578275, 0.40821073)
-    image_std: Sequence[float] = (0.26862954, 0.26130258, 0.27577711)
+    image_mean: Sequence[float] = CLIP_MEAN
+    image_std: Sequence[float] = CLIP_STD
 
 
 @dataclass(frozen=True)
@@ -128,6 +130,24 @@ class Phi3Cropper:
         long = self.SIDE * max(n for n in range(1, most + 1) if n * math.ceil(n / ratio) <= most)
         short = max(int(long / ratio), 1)
         return (short, long) if size[0] < size[1] else (long, short)
+
+
+@dataclass(frozen=True)
+class Stretcher:
+    """One square, whatever the picture's shape, with a token for each patch."""
+
+    side: int
+    patch: int
+
+    def costliest_size(self) -> Size:
+        return self.side, self.side
+
+    def expansion(self, size: Size) -> str:
+        return "<unk>" * (self.side // self.patch) ** 2
+
+    def features(self, picture: Image.Image) -> dict[str, Any]:
+        square = picture.resize(self.costliest_size(), Image.Resampling.BICUBIC)
+        return {"pixel_values": _normalized(square, CLIP_MEAN, CLIP_STD).contiguous()}
 
 
 def _normalized(

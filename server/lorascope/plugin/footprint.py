@@ -1,0 +1,30 @@
+"""The memory that the live model's weights and its cache really take."""
+
+from collections import Counter
+from collections.abc import Iterable
+from typing import Any
+
+from torch import Tensor
+from vllm.model_executor.layers.linear import LinearBase
+
+from lorascope.normal_form.naming import Naming, Part
+
+
+def weights_by_part(model: Any, naming: Naming) -> Counter[str]:
+    sizes: Counter[str] = Counter()
+    for name, parameter in model.named_parameters():
+        sizes[Part.of(naming.canonical(name)).value] += parameter.nbytes
+    for name, layer in model.named_modules():
+        weight = getattr(layer, "weight", None)
+        # On CPU, oneDNN takes a matrix into memory of its own, and leaves an empty tensor.
+        if isinstance(layer, LinearBase) and weight is not None and not weight.numel():
+            columns = getattr(layer, "input_size_per_partition", layer.input_size)
+            rows = getattr(layer, "output_size_per_partition", layer.output_size)
+            sizes[Part.of(naming.canonical(name)).value] += rows * columns * weight.itemsize
+    return sizes
+
+
+def storage_bytes(tensors: Iterable[Any]) -> int:
+    """Views of one allocation count once."""
+    storages = (tensor.untyped_storage() for tensor in tensors if isinstance(tensor, Tensor))
+    return sum({storage.data_ptr(): storage.nbytes() for storage in storages}.values())
