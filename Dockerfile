@@ -18,7 +18,6 @@ EXPOSE 8000
 HEALTHCHECK --start-period=10m --interval=10s --timeout=5s \
     CMD curl --fail --silent --noproxy '*' "http://127.0.0.1:${LORASCOPE_PORT}/ready"
 ENTRYPOINT ["lorascope", "serve"]
-CMD ["HuggingFaceTB/SmolVLM-256M-Instruct"]
 
 FROM ${GPU_BASE} AS gpu
 USER root
@@ -31,4 +30,3 @@ EXPOSE 8000
 HEALTHCHECK --start-period=10m --interval=10s --timeout=5s \
     CMD curl --fail --silent --noproxy '*' "http://127.0.0.1:${LORASCOPE_PORT}/ready"
 ENTRYPOINT ["lorascope", "serve"]
-CMD ["HuggingFaceTB/SmolVLM-256M-Instruct"]

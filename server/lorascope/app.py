@@ -91,7 +91,7 @@ async def _run(launch: Launch, prepared: Prepared, engine: VllmEngine, images: I
         log.warning("Anyone who can reach this port may use the model: consider --api-key.")
     application = create_application(routes, launch.keys, is_loopback_only)
     server = Server(application, settings, status, partial(engine.halt, SHUTTING_DOWN))
-    failing.add_done_callback(lambda _: setattr(server, "should_exit", True))
+    failing.add_done_callback(lambda _: server.stop_without_draining())
     following = asyncio.create_task(watcher.follow())
     launch.hand_over(images.budget.count > 0)
     status.turn_ready()

@@ -4,6 +4,7 @@ Only another process can do that after a SIGKILL. It knows the daemon's descenda
 that they inherit, and learns of the daemon's end when its own standard input closes.
 """
 
+import fcntl
 import os
 import re
 import shutil
@@ -12,7 +13,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
@@ -22,6 +23,7 @@ import psutil
 OWNER_VARIABLE = "OWNING_LORASCOPE"
 # Only vLLM's own segments: users keep weights in /dev/shm too.
 SEGMENT = re.compile(r"/dev/shm/(?:psm_[0-9a-f]+|[^/\s]+-cpushm_[0-9]+)$", re.MULTILINE)
+PREFIX, SEGMENTS_FILE = "lorascope-", "shared-memory"
 TRACKER_SECONDS = 1.0
 
 
@@ -38,7 +40,7 @@ class Janitor:
 
 @contextmanager
 def janitor() -> Iterator[Janitor]:
-    scratch = tempfile.mkdtemp(prefix="lorascope-")
+    scratch = tempfile.mkdtemp(prefix=PREFIX)
     with subprocess.Popen(
         [sys.executable, "-P", "-m", __name__, scratch],
         stdin=subprocess.PIPE,
@@ -69,20 +71,45 @@ def _segments(scratch: str) -> Iterator[str]:
             )
 
 
-def _wait_and_clean_up(scratch: str) -> None:
-    segments: set[str] = set()
+def _wait_and_clean_up(scratch: Path) -> None:
+    fcntl.flock(os.open(scratch, os.O_RDONLY), fcntl.LOCK_EX)
+    _note_segments(scratch)
+    _clean_up_after_others(scratch)
     for _ in sys.stdin.buffer:
-        segments.update(_segments(scratch))
-    segments.update(_segments(scratch))
-    for process in list(_descendants(scratch)):
+        _note_segments(scratch)
+    _note_segments(scratch)
+    for process in list(_descendants(str(scratch))):
         with suppress(psutil.Error):
             process.kill()
+    _remove(scratch)
+
+
+def _note_segments(scratch: Path) -> None:
+    with suppress(OSError), (scratch / SEGMENTS_FILE).open("a") as file:
+        file.writelines(f"{segment}\n" for segment in _segments(str(scratch)))
+
+
+def _clean_up_after_others(scratch: Path) -> None:
+    """In a container the janitor dies with the daemon, and the volumes meet the next one."""
+    for record in scratch.parent.glob(f"{PREFIX}*/{SEGMENTS_FILE}"):
+        with suppress(OSError), ExitStack() as stack:
+            folder = os.open(record.parent, os.O_RDONLY | os.O_NOFOLLOW)
+            stack.callback(os.close, folder)
+            fcntl.flock(folder, fcntl.LOCK_EX | fcntl.LOCK_NB)  # Fails while its janitor lives.
+            if os.fstat(folder).st_uid == os.getuid():
+                _remove(record.parent)
+
+
+def _remove(scratch: Path) -> None:
+    segments = []
+    with suppress(OSError):
+        segments = list(map(Path, SEGMENT.findall((scratch / SEGMENTS_FILE).read_text())))
     shutil.rmtree(scratch, ignore_errors=True)
-    if left := [Path(segment) for segment in segments if Path(segment).exists()]:
+    if any(segment.exists() for segment in segments):
         time.sleep(TRACKER_SECONDS)
-        for segment in left:
-            segment.unlink(missing_ok=True)
+    for segment in segments:
+        segment.unlink(missing_ok=True)
 
 
 if __name__ == "__main__":
-    _wait_and_clean_up(sys.argv[1])
+    _wait_and_clean_up(Path(sys.argv[1]))

@@ -17,6 +17,7 @@ REUSE_SECONDS = 1.0  # Gateways scrape 20 times a second, but read only vLLM's g
 FIRST_TOKEN_BUCKETS = (0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120)
 NEXT_TOKEN_BUCKETS = (0.005, 0.01, 0.02, 0.04, 0.08, 0.16, 0.32, 0.64, 1.5, 5)
 CLIENT_LEFT = 499
+OUTCOMES = {200: "answered", 400: "refused", 429: "refused", CLIENT_LEFT: "abandoned"}
 
 
 @dataclass
@@ -126,7 +127,7 @@ class Metrics:
                 self._refusals.labels(record.status, record.code or "none").inc()
             return
         model = self._label(record)
-        outcome = {200: "answered", CLIENT_LEFT: "abandoned"}.get(record.status, "failed")
+        outcome = OUTCOMES.get(record.status, "failed")
         self._requests.labels(model, outcome).inc()
         self._prompt.labels(model).inc(record.usage.prompt_tokens)
         self._image.labels(model).inc(record.usage.image_tokens)

@@ -33,6 +33,7 @@ from lorascope.settings import Settings
 
 MAX_CHARACTERS_PER_TOKEN = 64  # Text that is longer on average is refused without tokenizing.
 PREVIEW_CONTEXTS = 4  # A preview also measures prompts that are this many times too long.
+MAX_PROMPT_SCORES = 2**18
 DEFAULT_LOOP_GUARD = LoopGuard(min_pattern=8, max_pattern=128, count=8)
 
 
@@ -63,6 +64,7 @@ class Pipeline:
                 jobs = [await self._constrained(await self._chat_job(request, version, room))]
             else:
                 jobs = await self._completion_jobs(request, version, room)
+            _check_scores(jobs)
             usage = Usage.of([job.prompt for job in jobs], request.sampling.n)
             async with generate(self.engine, request_id, jobs, usage) as outputs:
                 yield Reply(request_id, jobs, usage, outputs)
@@ -158,8 +160,9 @@ class Pipeline:
         if sampling.constraint or job.tools.is_required:
             lead = " " if job.starts_turn and style.answers_start_with_space else ""
             grammar = await self.grammars.compile(sampling.constraint, job.tools, lead)
-            # Inside a JSON string, the spelling of an end marker is just text.
-            stop = tuple(stop for stop in sampling.stop if stop not in style.stop_markers)
+            # Inside a JSON string an end marker's spelling is just text, and no call may be cut.
+            clients = () if job.tools.allowed else sampling.stop
+            stop = tuple(stop for stop in clients if stop not in style.stop_markers)
             return replace(job, sampling=replace(sampling, grammar=grammar, stop=stop))
         if not job.tools.allowed:
             return job
@@ -171,8 +174,8 @@ class Pipeline:
                 "tool_choice",
             )
         parser = await asyncio.to_thread(self.tool_parser, style.tool_format)
-        # Some formats mark a call with control tokens.
-        sampling = replace(sampling, skip_special_tokens=False)
+        if not parser.opener or style.spelling.hides(parser.opener):
+            sampling = replace(sampling, skip_special_tokens=False)  # They may mark the calls.
         return replace(job, sampling=sampling, tool_parser=parser)
 
     def _within_image_limit(self, chat: Chat) -> Chat:
@@ -189,3 +192,15 @@ class Pipeline:
                 chat.param,
             )
         return chat.without(set(images[:-limit]))
+
+
+def _check_scores(jobs: Sequence[Job]) -> None:
+    sampling = jobs[0].sampling
+    if sampling.prompt_logprobs is not None:
+        tokens = sum(job.prompt.length for job in jobs) * sampling.n
+        if (scores := tokens * (sampling.prompt_logprobs + 1)) > MAX_PROMPT_SCORES:
+            raise RequestError(
+                f"Scoring {tokens} prompt tokens and their rivals gives {scores} values, and the "
+                f"limit is {MAX_PROMPT_SCORES}: ask for fewer rivals, prompts or choices.",
+                "prompt_logprobs",
+            )

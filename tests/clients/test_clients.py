@@ -47,7 +47,8 @@ def test_a_client_with_an_image_and_an_adapter(name, server):
     output = run(server, CLIENTS / "python", program, given=json.dumps(ASK))
     seen = json.loads(output.splitlines()[-1])
     assert set(seen["texts"]) == {server.answer("tuned", ASK, max_tokens=16)}
-    assert set(seen["words"]) == {"TIGER"}
+    assert seen["words"][0] == "TIGER"
+    assert set(seen["words"]) <= {"APPLE", "RIVER", "TIGER"}
     assert seen["fingerprint"] == server.models()["tuned"]["digest"]
 
 

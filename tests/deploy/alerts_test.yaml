@@ -13,6 +13,8 @@ tests:
     interval: 1m
     input_series:
       - {series: 'lorascope_places{job="gone"}', values: 8x10 stale}
+      - {series: 'up{job="never ready", container="lorascope"}', values: 0x60}
+      - {series: 'lorascope_refusals_total{job="a", status="500"}', values: 0+1x60}
       - {series: 'lorascope_places{job="a"}', values: 8x60}
       - {series: 'lorascope_requests_total{job="a", outcome="answered"}', values: 0+100x60}
       - {series: 'lorascope_requests_total{job="a", outcome="failed"}', values: 0+10x60}
@@ -24,4 +26,7 @@ tests:
     promql_expr_test:
       - expr: count(ALERTS{alertstate="firing"})
         eval_time: 50m
-        exp_samples: [{labels: "{}", value: 6}]
+        exp_samples: [{labels: "{}", value: 8}]
+      - expr: count(ALERTS{alertname="LorascopeDown", alertstate="firing", job="gone"})
+        eval_time: 5h
+        exp_samples: [{labels: "{}", value: 1}]

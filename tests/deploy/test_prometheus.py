@@ -9,6 +9,7 @@ from tests.support.pictures import blotches, user
 from tests.support.server import eventually, serving
 
 FILES = ROOT / "deploy/chart/files"
+PARSED_WITH_COMPLAINTS = 3
 
 
 def promtool(*words, given=None):
@@ -42,6 +43,8 @@ def test_the_metrics_have_no_fault_but_in_the_names_that_vllm_chose(tiny_model, 
         eventually(lambda: server.metric("lorascope_refusals_total"))
         assert server.metric("lorascope_requests_total", model=name) == 1
         text = server.http.get("/metrics").text
-    _, complaints = promtool("check", "metrics", given=text)
+    status, complaints = promtool("check", "metrics", given=text)
+    assert status == PARSED_WITH_COMPLAINTS
     assert [line for line in complaints.splitlines() if not line.startswith("vllm:")] == []
-    assert promtool("check", "metrics", given=text.replace("vllm:", "vllm_")) == (0, "")
+    others = "".join(line for line in text.splitlines(keepends=True) if "vllm:" not in line)
+    assert promtool("check", "metrics", given=others) == (0, "")

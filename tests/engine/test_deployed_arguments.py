@@ -10,7 +10,9 @@ from tests.support.containers import ROOT, parse, parse_container
 
 def test_both_images():
     stages = re.findall(
-        r"FROM \$\{\w+\} AS \w+\n(.*?\nCMD .*?\])", (ROOT / "Dockerfile").read_text(), re.DOTALL
+        r"FROM \$\{\w+\} AS \w+\n(.*?\nENTRYPOINT .*?\])",
+        (ROOT / "Dockerfile").read_text(),
+        re.DOTALL,
     )
     [stage] = set(stages)
     words = [
@@ -19,7 +21,7 @@ def test_both_images():
         for word in json.loads(line)
     ]
     variables = dict(re.findall(r"(\w+)=(\S+)", re.search(r"^ENV (.*)", stage, re.M)[1]))
-    settings, _ = parse(words[2:], variables)
+    settings, _ = parse(words[2:], variables | {"LORASCOPE_MODEL": "m"})
     assert (len(stages), words[:2]) == (2, ["lorascope", "serve"])
     assert (settings.host, f"EXPOSE {settings.port}" in stage) == ("0.0.0.0", True)
 

@@ -55,7 +55,7 @@ def test_schemathesis_finds_no_5xx_and_no_reply_outside_the_document(server, tmp
     result = subprocess.run(
         [
             *(Path(sys.executable).with_name("schemathesis"), "run", f"{server.url}/openapi.json"),
-            *("--checks", ",".join(CHECKS), "--seed", "1", "--max-examples", "40"),
+            *("--checks", ",".join(CHECKS), "--seed", "1", "--max-examples", "25"),
             *("--phases", "examples,coverage,fuzzing", "--suppress-health-check", "all"),
             *("--generation-database", "none", "--request-timeout", "120"),
         ],

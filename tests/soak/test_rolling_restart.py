@@ -1,6 +1,7 @@
 """Two replicas behind nginx on one adapter folder. No request may fail."""
 
 import asyncio
+import os
 import subprocess
 import time
 from contextlib import ExitStack, contextmanager
@@ -19,7 +20,9 @@ def nginx(folder, *ports):
         site = site.replace(f":{default}", f":{port}")
     kinds = ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
     paths = "".join(f"{kind}_temp_path {folder};" for kind in kinds)
-    main = f"daemon off; master_process off; pid {folder}/pid; events {{}}"
+    # Run as root, nginx looks up a group `nobody`, which Debian lacks.
+    user = "user root;" if os.geteuid() == 0 else ""
+    main = f"{user} daemon off; master_process off; pid {folder}/pid; events {{}}"
     (folder / "nginx.conf").write_text(f"{main} http {{ access_log off; {paths}\n{site} }}")
     with subprocess.Popen(["nginx", "-e", folder / "errors", "-c", folder / "nginx.conf"]) as proxy:
         try:

@@ -87,6 +87,21 @@ def test_cors(guarded, client):
     assert (refused.status_code, refused.headers["access-control-allow-origin"]) == (401, ORIGIN)
 
 
+def test_without_keys_a_foreign_page_cannot_post(client):
+    def status(origin):
+        return client.http.post(
+            "/tokenize", json={"prompt": "a"}, headers={"origin": origin}
+        ).status_code
+
+    assert (status(ORIGIN), status("null"), status(client.url)) == (403, 403, 200)
+
+
+def test_a_keys_variable_is_never_passed_over():
+    assert resolve("m", LORASCOPE_API_KEY="SUPPORT_2026_x")[0].api_key == ("SUPPORT_2026_x",)
+    with pytest.raises(StartupError, match="1 to 4096"):
+        resolve("m", LORASCOPE_API_KEY="")
+
+
 def test_tls_with_clients_certificates(engine, style, compiler, tmp_path):
     certificate, key = write_certificate(tmp_path)
     flags = {"ssl_certfile": certificate, "ssl_ca_certs": certificate, "ssl_cert_reqs": 2}
@@ -132,6 +147,7 @@ def test_keys_from_flags_variables_and_files(encoding, tmp_path):
         (["--config", "FILE"], "api-key: 0123", "in quotes"),
         (["--config", "FILE"], "api-key: 'secret", "line 1"),
         (["--config", "FILE"], "api-key: *secret", "line 1"),
+        (["--config", "FILE"], "api-key:", "must be text"),
         (["--config", "FILE"], "secret", "key: value"),
     ],
 )

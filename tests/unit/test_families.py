@@ -17,6 +17,7 @@ def minicpm(**keys):
     return {"model_type": "minicpmv"} | keys
 
 
+XCOMPOSER2 = {"architectures": ["InternLMXComposer2ForCausalLM"]}
 RECOGNISED = [
     (internvl("internlm2-chat", "internlm2", _name_or_path="a/InternVL-Chat-V1-5"), "internvl1.5"),
     (internvl("phi3-chat", "phi3", _name_or_path="Mini-InternVL-Chat-4B-V1-5"), "internvl1.5-phi3"),
@@ -36,6 +37,8 @@ RECOGNISED = [
     ({"model_type": "phi3", "vocab_size": 32064}, "phi3"),
     ({"model_type": "phi3", "vocab_size": 100352}, "fallback"),
     ({"model_type": "phi3_v"}, "phi3-vision"),
+    (XCOMPOSER2 | {"model_type": "internlmxcomposer2", "img_size": 490}, "xcomposer2"),
+    (XCOMPOSER2 | {"model_type": "internlm", "img_size": 490}, "xcomposer2"),
     ({"model_type": "qwen3_vl"}, "qwen-vl"),
     ({"model_type": "llava"}, "llava"),
     ({"model_type": "gemma3"}, "gemma3"),
@@ -50,7 +53,19 @@ def test_recognised_from_the_config(config, name):
 
 
 def test_every_built_in_family_is_covered_above():
-    assert {name for _, name in RECOGNISED} == set(BUILT_IN)
+    assert {name for _, name in RECOGNISED} == set(BUILT_IN) - {"xcomposer2-tiled"}
+
+
+@pytest.mark.parametrize(
+    "config",
+    [
+        XCOMPOSER2 | {"model_type": "internlm2"},
+        {"model_type": "internlm2", "auto_map": {"AutoModel": "a.InternLMXComposer2ForCausalLM"}},
+    ],
+)
+def test_xcomposer2s_tiled_siblings_are_refused_by_name(config):
+    with pytest.raises(StartupError, match="XComposer2-4KHD or InternLM-XComposer-2"):
+        choose_family(config)
 
 
 def test_internvls_config_can_set_the_system_prompt(tmp_path):

@@ -2,6 +2,7 @@
 
 import json
 import time
+import urllib.request
 
 import pytest
 
@@ -76,4 +77,30 @@ def test_a_quiet_stream_gets_keep_alives(client, engine, monkeypatch):
     monkeypatch.setattr(transport, "QUIET_SECONDS", 0.02)
     engine.script = [FOREVER]
     with client.http.stream("POST", CHAT, json=BODY) as response:
-        assert next(response.iter_lines()) == ": keep-alive"
+        assert next(response.iter_raw()) == b"\n\n"
+
+
+def test_a_refusal_reaches_a_client_that_is_still_uploading(client):
+    request = urllib.request.Request(f"{client.url}/nothing", data=b" " * 2**23)
+    with pytest.raises(urllib.error.HTTPError, match="404"):
+        urllib.request.urlopen(request)
+
+
+def test_an_offer_of_http_2_is_passed_over(client):
+    body = json.dumps(BODY).encode()
+    head = (HEAD % len(body)).replace("\n\n", "\nconnection: Upgrade\nupgrade: h2c\n\n")
+    with client.raw(head, body) as connection:
+        assert connection.recv(4096).startswith(b"HTTP/1.1 200")
+
+
+def test_a_client_that_leaves_with_a_second_request_behind_the_first(client, engine):
+    engine.script = [FOREVER]
+    body = json.dumps(BODY).encode()
+    with client.raw(HEAD % len(body), body + b"GET /health HTTP/1.1\r\n\r\n"):
+        eventually(lambda: engine.running, 5)
+    eventually(lambda: not engine.running, 5)
+
+
+def test_a_body_with_too_many_values(client):
+    reply = client.http.post(CHAT, json=BODY | {"x": [[]] * 100_000})
+    assert error_of(reply) == (413, None, "request_too_large")

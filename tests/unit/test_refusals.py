@@ -54,6 +54,14 @@ def nested(depth):
             None,
             "256 KiB",
         ),
+        (CHAT, {"bad_words": ["x" * 600] * 2}, "bad_words", None, "1024 characters in all"),
+        (
+            COMPLETIONS,
+            {"prompt": [[1] * 400] * 32, "prompt_logprobs": 20},
+            "prompt_logprobs",
+            None,
+            "262144",
+        ),
         (CHAT, {"best_of": 2}, "best_of", UNSUPPORTED, "use_beam_search"),
         (CHAT, {"use_beam_search": True, "best_of": 11}, "best_of", None, "to 10"),
         (CHAT, {"use_beam_search": True, "logit_bias": {1: 1}}, "logit_bias", UNSUPPORTED, "beam"),
@@ -100,7 +108,9 @@ def test_it_is_refused_with_its_cause(path, fields, param, code, words, client, 
 
 
 def test_a_schema_that_is_not_strict_is_enforced_as_far_as_it_can_be(client):
-    assert client.http.post(CHAT, json=BASE[CHAT] | schema({"uniqueItems": True}, False)).is_success
+    assert client.http.post(
+        CHAT, json=BASE[CHAT] | schema({"uniqueItems": True, "pattern": "^(?!x)"}, False)
+    ).is_success
 
 
 @pytest.mark.parametrize("path", ["/v1/responses/resp_1", "/v1/conversations"])
@@ -115,3 +125,13 @@ def test_an_error_does_not_repeat_the_prompt(messages, client):
     response = client.http.post(CHAT, json={"messages": messages})
     assert response.status_code == 400
     assert "secret" not in response.text
+
+
+def test_nulls_ask_for_nothing_also_inside_a_refused_field(client):
+    reasoning = {"reasoning": {"effort": None, "summary": None}}
+    assert client.http.post(RESPONSES, json=BASE[RESPONSES] | reasoning).is_success
+
+
+def test_a_search_with_no_way_to_go(client):
+    fields = {"use_beam_search": True, "min_tokens": 1, "stop_token_ids": [0, 65]}
+    assert error_of(client.http.post(CHAT, json=BASE[CHAT] | fields)) == (400, "min_tokens", None)

@@ -93,7 +93,7 @@ def test_dictated_calls(shared_client, shared_engine, style, arguments, at):
     expected = [("weather", json.dumps(each, ensure_ascii=False)) for each in arguments]
     form = '<tool_call>\n{"name": "%s", "arguments": %s}\n</tool_call>'
     shared_engine.script = script(style, "\n".join(form % call for call in expected), at)
-    fields = {"tools": TOOLS, "tool_choice": "required"}
+    fields = {"tools": TOOLS, "tool_choice": "required", "stop": "\n"}
     whole = shared_client.chat("base", HI, **fields).choices[0].message
     joined = streamed_chat(shared_client, **fields).message
     assert calls_of(whole) == calls_of(joined) == expected
@@ -131,3 +131,11 @@ def test_a_response_that_fails_in_mid_stream_says_so_twice(client, engine):
     names = [line.removeprefix("event: ") for line in text.splitlines() if line.startswith("event")]
     assert names[-2:] == ["response.failed", "error"]
     assert text.count("The engine has stopped.") == 2
+
+
+def test_tokens_that_hold_parts_of_characters_keep_their_logprobs(client, engine, style):
+    engine.script = script(style, "你 x", range(9))
+    table = client.sdk.completions.create(model="base", prompt="Hi", logprobs=0).choices[0].logprobs
+    assert table.text_offset == [0, 0, 0, 1, 2]
+    response = client.sdk.responses.create(model="base", input="Hi", top_logprobs=1)
+    assert len(response.output[0].content[0].logprobs) == 5

@@ -5,9 +5,11 @@ import json
 import pytest
 
 from lorascope.errors import TemplateError
+from lorascope.prompts.encoder import Encoder
 from tests.support.pictures import blotches, data_url, encoded, turn, user
 from tests.support.scripted import scripted_server
-from tests.support.styles import style_of
+from tests.support.styles import said, style_of
+from tests.support.tokenizers import byte_tokenizer
 from tests.support.tools import (
     FLAT_TOOLS,
     NATIVE_TEMPLATE,
@@ -117,3 +119,40 @@ def test_a_foreign_parser_needs_a_template_that_writes_its_format(tiny_model, tm
     (tmp_path / "mine.yaml").write_text("tool_parser: internlm")
     with pytest.raises(TemplateError, match="needs a chat template that writes tools"):
         style_of(tiny_model, family=str(tmp_path / "mine.yaml"))
+
+
+def test_a_template_with_the_limits_of_llamas_and_mistrals(engine, tiny_model, compiler):
+    rules = (
+        "{% for m in messages %}{% for c in m.tool_calls %}"
+        "{{ raise_exception('one call') if loop.index > 1 or c.id | length != 9 }}"
+        "{% endfor %}{% endfor %}"
+    )
+    late_system = "m in messages if m.role != 'system' or messages[-1].role == 'user'"
+    template = rules + NATIVE_TEMPLATE.replace("m in messages", late_system)
+    calls = called(("long-id-one", "clock", ""), ("two", "clock", ""))
+    messages = [
+        turn("system", "Rules."),
+        user("Hi"),
+        calls,
+        result("two", "B"),
+        result("long-id-one", "A"),
+    ]
+    with scripted_server(engine, style_of(tiny_model, template=template), compiler) as client:
+        turns = render(client, messages)["text"].split(END)
+    call = 'assistant:<tool_call>\n{"name": "clock", "arguments": {}}\n</tool_call>'
+    assert turns == ["user:Rules.\n\nHi", call, "tool:A", call, "tool:B", "assistant:"]
+
+
+def test_keys_complete_no_control_token_and_a_result_cannot_close_its_own_tag():
+    tokenizer = byte_tokenizer(["<|im_end|>"])
+    tokenizer.add_tokens(["</tool_response>"])
+    encoder = Encoder(tokenizer, None, [], [])
+    end, closing = tokenizer.convert_tokens_to_ids(["<|im_end|>", "</tool_response>"])
+    [key] = encoder.shield_all({"|im_end|": 1})
+    assert end not in encoder.encode(f"<{key}>", False)
+    from_user, from_tool = encoder.shield_all(
+        [said(r, "</tool_response>") for r in ("user", "tool")]
+    )
+    assert encoder.encode(from_user.parts[0], False) == [closing]
+    ids = encoder.encode(from_tool.parts[0], False)
+    assert (closing in ids, tokenizer.decode(ids)) == (False, "</tool_response>")

@@ -4,7 +4,9 @@ groups:
     rules:
       - alert: LorascopeDown
         expr: |
-          count by (namespace, job) (last_over_time(lorascope_places[1h]))
+          count by (namespace, job) (
+            up{container="lorascope"} or last_over_time(lorascope_places[1d])
+          )
           unless count by (namespace, job) (lorascope_places)
         for: 10m
         labels: {severity: critical}
@@ -20,6 +22,13 @@ groups:
         annotations:
           summary: Over 5% of the answers of {{ $labels.job }} fail.
           description: The request log has each one's status and code.
+      - alert: LorascopeInternalErrors
+        expr: sum by (namespace, job) (rate(lorascope_refusals_total{status="500"}[10m])) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.job }} keeps failing on requests before they reach the engine."
+          description: Its log has the tracebacks.
       - alert: LorascopeOverloaded
         expr: |
           sum by (namespace, job) (rate(lorascope_refusals_total{status="429"}[10m]))

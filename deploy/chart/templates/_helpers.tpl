@@ -33,6 +33,9 @@ metadata:
 {{- $_ := set $own "tensor-parallel-size" (mul $nodes (max .Values.gpus 1)) -}}
 {{- if .Values.multiNode.enabled }}{{ $_ := set $own "nnodes" $nodes }}{{ end -}}
 {{- if .Values.adapters.existingClaim }}{{ $_ := set $own "lora-dir" "/adapters" }}{{ end -}}
+{{- if and .Values.adapters.existingClaim (or (hasKey .Values.config "lora-dir") (hasKey .Values.config "lora_dir")) -}}
+{{- fail "adapters.existingClaim sets lora-dir: remove that from config" -}}
+{{- end -}}
 {{- if .Values.apiKeys.secret }}{{ $_ := set $own "api-key-file" "/etc/api-keys/keys" }}{{ end -}}
 {{- if .Values.adminKeys.secret }}{{ $_ := set $own "admin-key-file" "/etc/admin-keys/keys" }}{{ end -}}
 {{- toYaml (merge $own .Values.config) -}}

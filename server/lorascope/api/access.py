@@ -1,5 +1,6 @@
 """Who may call what. Keys are checked before anything else is read."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from fastapi import Request
@@ -18,6 +19,7 @@ class Access:
     app: ASGIApp
     keys: Keys
     is_loopback_only: bool
+    origins: Sequence[str]
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         app = self.app
@@ -35,6 +37,8 @@ class Access:
         if not is_client and (keys.clients or (is_admin_path and keys.admins)):
             fault = "is not valid" if key else "is missing"
             raise UnauthorizedError(f"The key {fault}: send `Authorization: Bearer KEY`.")
+        if not is_client and self._is_from_a_foreign_page(scope):
+            raise ForbiddenError("A page of that origin may not call: add it to --allowed-origins.")
         if is_admin_path and keys.admins:
             raise ForbiddenError("This route needs an admin key, and that is an API key.")
         if is_admin_path and not self.is_loopback_only:
@@ -42,6 +46,15 @@ class Access:
                 "On a server that is open to the network, this route needs --admin-key. Or add "
                 "and remove the adapter's folder in the --lora-dir."
             )
+
+    def _is_from_a_foreign_page(self, scope: Scope) -> bool:
+        """CORS only hides the reply from such a page. Its plain POST would still be carried out."""
+        headers = Request(scope).headers
+        origin = headers.get("origin")
+        if origin is None or headers.get("sec-fetch-site") == "same-origin":
+            return False
+        is_own = origin.partition("://")[2] == headers.get("host")
+        return not (is_own or origin in self.origins or "*" in self.origins)
 
 
 def _bearer(scope: Scope) -> bytes:

@@ -64,7 +64,7 @@ def create_application(routes: Routes, keys: Keys, is_loopback_only: bool) -> AS
     described = document(operations, routes.base.names[0], images.budget.count > 0)
     api.openapi = lambda: described
 
-    app: ASGIApp = Access(api, keys, is_loopback_only)
+    app: ASGIApp = Access(api, keys, is_loopback_only, settings.allowed_origins)
     if settings.allowed_origins:
         app = CORSMiddleware(
             app,

@@ -31,7 +31,9 @@ class Observation:
             return await self.app(scope, receive, send)
         given = dict(scope["headers"]).get(ID_HEADER, b"")
         request_id = given.decode() if CLIENTS_ID.fullmatch(given) else uuid.uuid4().hex
-        record = RequestRecord(request_id, scope["method"], path if path in self.paths else None)
+        route = path if path in self.paths else None
+        route = "/v1/models/{model}" if path.startswith("/v1/models/") else route
+        record = RequestRecord(request_id, scope["method"], route)
         scope[RECORD], status = record, CLIENT_LEFT
 
         async def observed(message: Message) -> None:

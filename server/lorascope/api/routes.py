@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import islice
 from typing import Any, TypeVar
 from urllib.parse import quote
@@ -13,6 +14,7 @@ from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 from lorascope.adapters.folders import AdapterFolders
 from lorascope.adapters.watcher import Watcher
 from lorascope.api.transport import Channel
+from lorascope.core import KIB, Chat, Completion
 from lorascope.errors import (
     EngineError,
     ForbiddenError,
@@ -41,8 +43,10 @@ from lorascope.protocol.responses_request import STATELESS, ResponsesRequest
 from lorascope.status import Status
 
 MAX_REPORTED_FIELDS = 16
+SMALL_BODY = 64 * KIB  # A larger one is read in a thread, so that the probes are still answered.
 TEXT = "text/plain; charset=utf-8"
 
+Parsed = TypeVar("Parsed")
 Asking = TypeVar("Asking", ChatRequest, CompletionRequest, ResponsesRequest)
 
 
@@ -94,14 +98,14 @@ class Routes:
     async def render(self, channel: Channel) -> None:
         """Show what the model would get for a chat."""
         with self.requests.place():
-            body = ChatRequest.parse(await channel.read_body())
-            job = await self.pipeline.preview(body.to_core())
+            body = await _read(channel, ChatRequest.parse)
+            job = await self.pipeline.preview(await asyncio.to_thread(body.to_core))
             await channel.send_json(rendering(job), _headers(body, job))
 
     async def tokenize(self, channel: Channel) -> None:
         """The token ids of a text or a chat."""
         with self.requests.place():
-            body = TokenizeRequest.parse(await channel.read_body())
+            body = await _read(channel, TokenizeRequest.parse)
             await channel.send_json(await body.answer(self.pipeline))
 
     async def models(self, channel: Channel) -> None:
@@ -116,7 +120,7 @@ class Routes:
     async def load_adapter(self, channel: Channel) -> None:
         """Serve a folder inside a --lora-dir."""
         self._check_has_folders()
-        body = LoadRequest.parse(await channel.read_body())
+        body = await _read(channel, LoadRequest.parse)
         if body.base_model_name not in (None, "", self.base.root, *self.base.names):
             raise RequestError(
                 f"This server's base model is {self.base.names[0]!r}, "
@@ -131,7 +135,7 @@ class Routes:
     async def unload_adapter(self, channel: Channel) -> None:
         """Stop serving an adapter. Its requests in flight finish."""
         self._check_has_folders()
-        body = UnloadRequest.parse(await channel.read_body())
+        body = await _read(channel, UnloadRequest.parse)
         await asyncio.shield(self.pipeline.adapters.unload(body.lora_name))
         await channel.send(f"No longer serving {body.lora_name}.\n".encode(), TEXT)
 
@@ -159,8 +163,7 @@ class Routes:
         streamed: Callable[[Reply, Asking], AsyncIterator[Mapping[str, Any]]],
     ) -> None:
         with self.requests.place() as widen:
-            body = kind.parse(await channel.read_body())
-            request = body.to_core()
+            body, request = await _read(channel, partial(_with_core, kind))
             widen(request.sequences)
             async with self.pipeline.answer(request) as reply:
                 _note(channel.record, reply)
@@ -175,6 +178,16 @@ class Routes:
     def _check_has_folders(self) -> None:
         if not self.folders.roots:
             raise ForbiddenError("Adapters can only change on a server started with --lora-dir.")
+
+
+async def _read(channel: Channel, parse: Callable[[bytes], Parsed]) -> Parsed:
+    content = await channel.read_body()
+    return parse(content) if len(content) < SMALL_BODY else await asyncio.to_thread(parse, content)
+
+
+def _with_core(kind: type[Asking], content: bytes) -> tuple[Asking, Chat | Completion]:
+    body = kind.parse(content)
+    return body, body.to_core()
 
 
 def _note(record: RequestRecord, reply: Reply) -> None:

@@ -11,7 +11,7 @@ from starlette.types import Receive, Scope, Send
 
 from lorascope.api.errors import RECORD, report
 from lorascope.core import MIB, format_bytes
-from lorascope.errors import BodyTooLargeError, LorascopeError, SlowUploadError
+from lorascope.errors import BodyTooLargeError, LorascopeError, NotReadyError, SlowUploadError
 from lorascope.in_flight import BytesInFlight, Claim
 from lorascope.metrics import RequestRecord
 
@@ -45,8 +45,8 @@ class Endpoint:
             try:
                 await work
             except asyncio.CancelledError:
-                if not watch.done():
-                    raise
+                if not watch.done() and not channel.has_begun:  # The server is out of patience.
+                    raise NotReadyError("shutting down") from None
             finally:
                 watch.cancel()
 
@@ -59,7 +59,7 @@ class Channel:
         self._endpoint = endpoint
         self._receive, self._send, self._claim = receive, send, claim
         self._has_body = asyncio.Event()
-        self._is_answered = self._is_quiet = False
+        self.has_begun = self._is_answered = self._is_quiet = False
 
     @property
     def record(self) -> RequestRecord:
@@ -137,9 +137,10 @@ class Channel:
             self._is_quiet = True
             await asyncio.sleep(QUIET_SECONDS / 2)
             if self._is_quiet:
-                await self._write(b": keep-alive\n\n")
+                await self._write(b"\n\n")  # A comment would make `vllm bench serve` lose events.
 
     async def _start(self, headers: Headers) -> None:
+        self.has_begun = True
         encoded = [(name.encode(), value.encode()) for name, value in headers.items()]
         await self._send({"type": "http.response.start", "status": 200, "headers": encoded})
 

@@ -34,5 +34,8 @@ class Spelling:
     def visible(self, token: int) -> bytes:
         return b"" if token in self._hidden else self.of(token)
 
+    def hides(self, text: str) -> bool:
+        return any(self._added[token] in text for token in self._hidden)
+
     def text(self, tokens: Iterable[int]) -> str:
         return b"".join(map(self.of, tokens)).decode(errors="replace")

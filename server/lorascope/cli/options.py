@@ -15,7 +15,7 @@ from lorascope.yaml_file import read_yaml
 
 ENVIRONMENT_PREFIX = "LORASCOPE_"
 # Kubernetes sets these in every pod for a Service whose name starts like our prefix.
-SERVICE_LINK = re.compile(r"SERVICE_(HOST|PORT)|PORT_\d+_|PORT=(tcp|udp)://")
+SERVICE_LINK = re.compile(r"\w*_(SERVICE_(HOST|PORT)|PORT_\d+_|PORT=(tcp|udp)://)")
 LIST_FIELDS = [
     name for name, f in Settings.model_fields.items() if get_origin(f.annotation) is tuple
 ]
@@ -51,7 +51,7 @@ def resolve(
     typed = _ours(vars(arguments))
     if others and not others[0].startswith("-"):
         if typed.setdefault("model", others[0]) != others[0]:
-            raise StartupError(f"Two models are given, {others[0]} and {typed['model']}: give one.")
+            raise StartupError("Both --model and a word by itself name the model: give one.")
         others = others[1:]
     variables = _read_environment(environment)
     config_file = variables.pop("config", None)
@@ -85,13 +85,20 @@ def _read_environment(environment: Mapping[str, str]) -> dict[str, str]:
     return {
         name.removeprefix(ENVIRONMENT_PREFIX).lower(): value
         for name, value in environment.items()
-        if name.startswith(ENVIRONMENT_PREFIX) and value
-        if not SERVICE_LINK.search(f"{name}={value}")
+        if name.startswith(ENVIRONMENT_PREFIX) and (value or _names_a_key(name))
+        if not SERVICE_LINK.match(f"{name}={value}")
     }
 
 
 def _read_config(path: Path) -> dict[str, Any]:
-    return {key: value for key, value in read_yaml(path).items() if value is not None}
+    return {
+        k: value for k, value in read_yaml(path).items() if value is not None or _names_a_key(k)
+    }
+
+
+def _names_a_key(name: str) -> bool:
+    """A key that was meant to be filled in must not leave the server open."""
+    return name.lower().endswith(SECRET_FIELDS)
 
 
 def _validate(values: Mapping[str, Any]) -> Settings:

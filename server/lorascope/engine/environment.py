@@ -6,13 +6,13 @@ import os
 from pathlib import Path
 
 LOGGING_CONFIG = Path(__file__).with_name("logging.json")
+LEVEL = os.environ.get("VLLM_LOGGING_LEVEL", "WARNING").upper()  # logging.json reads this.
 DEFAULTS = {
     "VLLM_NO_USAGE_STATS": "1",
     "VLLM_USE_V2_MODEL_RUNNER": "0",  # The plugin is tested on the V1 runner alone.
     "VLLM_WORKER_MULTIPROC_METHOD": "spawn",  # A forked worker cannot initialise CUDA.
-}
-QUIET = {
-    "VLLM_LOGGING_LEVEL": "WARNING",
+    "VLLM_LOGGING_LEVEL": LEVEL,
+    # It keeps standard output clean, and silences the loggers that print requests and answers.
     "VLLM_LOGGING_CONFIG_PATH": str(LOGGING_CONFIG),
     "TRANSFORMERS_VERBOSITY": "error",
     "PYTHONWARNINGS": "ignore::FutureWarning",
@@ -34,10 +34,10 @@ EXPECTED_WARNINGS = (
 
 
 def prepare_environment() -> None:
-    chose_logging = any(name.startswith("VLLM_LOGGING_") for name in os.environ)
-    for name, value in (DEFAULTS if chose_logging else DEFAULTS | QUIET).items():
+    for name, value in DEFAULTS.items():
         os.environ.setdefault(name, value)
-    if not chose_logging:  # vLLM applies it only once it has begun to log.
+    # vLLM applies it only once it has begun to log.
+    if os.environ["VLLM_LOGGING_CONFIG_PATH"] == str(LOGGING_CONFIG):
         logging.config.dictConfig(json.loads(LOGGING_CONFIG.read_text()))
 
 
@@ -46,4 +46,4 @@ class UnexpectedOnly(logging.Filter):
 
     def filter(self, record: logging.LogRecord) -> bool:
         message = record.getMessage()
-        return not any(expected in message for expected in EXPECTED_WARNINGS)
+        return LEVEL != "WARNING" or not any(expected in message for expected in EXPECTED_WARNINGS)

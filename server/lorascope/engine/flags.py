@@ -48,6 +48,8 @@ TRUE_WORDS, FALSE_WORDS = ("true", "yes", "on", "1"), ("false", "no", "off", "0"
 
 class _Parser(FlexibleArgumentParser):  # type: ignore[misc]
     def error(self, message: str) -> NoReturn:
+        if message.startswith("unrecognized arguments"):  # One could be a second key.
+            message = "a word on the command line belongs to no flag: check what each one takes"
         raise StartupError(f"{message[:1].upper()}{message[1:]}.")
 
 

@@ -63,7 +63,7 @@ def _format_faults(host: Host, quantization: Quantization | None, dtype: str) ->
         yield f"vLLM runs AWQ only with 4 bits, in the GEMM layout: {again} those."
     is_packed = method == "gptq" or quantization.settings.get("format") == "pack-quantized"
     if host.is_cpu and is_packed and scheme.bits != 4:
-        yield f"On CPU, packed weights must have 4 bits, not {scheme.bits}: use a GPU, or {again} 4."
+        yield f"On CPU, packed weights need 4 bits, not {scheme.bits}: use a GPU, or {again} 4."
     if (is_packed or method == "awq") and dtype in ("float", "float32"):
         yield "Kernels for packed weights compute in 16 bits: remove --dtype."
 

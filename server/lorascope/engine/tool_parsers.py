@@ -1,5 +1,6 @@
 """vLLM's readers of the forms in which models write tool calls."""
 
+import json
 from collections.abc import Sequence
 from typing import Any
 
@@ -7,6 +8,7 @@ from lorascope.core import CallPiece, Tool
 from lorascope.errors import StartupError, did_you_mean, quoted
 
 OPENER_NAMES = ("tool_calls_start_token", "tool_call_start_token")
+OTHER_OPENERS = {"internlm": "<|action_start|>", "mistral": "[TOOL_CALLS]"}
 
 
 class VllmToolParser:
@@ -24,7 +26,8 @@ class VllmToolParser:
             raise StartupError(
                 f"The tool parser {name!r} does not suit this model ({error}): choose another."
             ) from error
-        self.opener: str = next(filter(None, (getattr(sample, n, "") for n in OPENER_NAMES)), "")
+        openers = (getattr(sample, attribute, "") for attribute in OPENER_NAMES)
+        self.opener: str = next(filter(None, openers), OTHER_OPENERS.get(name, ""))
 
     def parse(self, text: str, tools: Sequence[Tool]) -> tuple[str, list[CallPiece]]:
         from vllm.entrypoints.openai.chat_completion.protocol import ChatCompletionRequest
@@ -37,4 +40,11 @@ class VllmToolParser:
         except Exception:  # Some raise where the model wrote a faulty call, which is then text.
             return text, []
         calls = (call.function for call in found.tool_calls)
-        return found.content or "", [CallPiece(n, c.name, c.arguments) for n, c in enumerate(calls)]
+        return found.content or "", [
+            CallPiece(n, c.name, _decoded_once(c.arguments)) for n, c in enumerate(calls)
+        ]
+
+
+def _decoded_once(arguments: str) -> str:
+    """Some models write the arguments as a string of JSON."""
+    return str(json.loads(arguments)) if arguments.startswith('"') else arguments

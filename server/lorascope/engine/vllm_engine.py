@@ -142,6 +142,18 @@ class VllmEngine:
                 "priority needs a server started with --scheduling-policy priority: remove it.",
                 "priority",
             )
+        if (
+            sampling.prompt_logprobs is not None
+            and self._config.cache_config.kv_sharing_fast_prefill
+        ):
+            raise UnsupportedError(  # vLLM's own check misses 0, which then ends the engine.
+                "With --kv-sharing-fast-prefill, a prompt cannot be scored.", "prompt_logprobs"
+            )
+        allowed = set(sampling.allowed_token_ids)
+        if allowed and sampling.min_tokens and allowed <= sampling.stop_token_ids:
+            raise RequestError(
+                "min_tokens rules out all allowed_token_ids: allow more.", "min_tokens"
+            )
         # vLLM goes by the tokenizer, which can have more tokens than the model has rows.
         texts = (chunk.ids for chunk in prompt.chunks if isinstance(chunk, TextChunk))
         if (highest := max((max(ids, default=0) for ids in texts), default=0)) >= self._vocab_size:

@@ -14,10 +14,13 @@ class Watchdog(StatLoggerBase):  # type: ignore[misc]
 
     def __init__(self) -> None:
         self._ticks_since_step = 0
+        self._cache_usage = 0.0
 
     def record(self, scheduler_stats: Any, iteration_stats: Any, *_: Any, **__: Any) -> None:
-        if iteration_stats is not None or (scheduler_stats and scheduler_stats.num_running_reqs):
-            self._ticks_since_step = 0
+        """A step that neither writes a token nor fills the cache has done nothing."""
+        usage = scheduler_stats.kv_cache_usage if scheduler_stats else self._cache_usage
+        if iteration_stats is not None or usage != self._cache_usage:
+            self._ticks_since_step, self._cache_usage = 0, usage
 
     def log_engine_initialized(self) -> None:
         pass

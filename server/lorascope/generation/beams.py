@@ -8,6 +8,7 @@ from typing import Self
 
 from lorascope.core import MAX_TOP_LOGPROBS, Sampling, Step, TextChunk
 from lorascope.engine.interface import Engine
+from lorascope.errors import RequestError
 from lorascope.generation.job import Job
 
 
@@ -67,6 +68,11 @@ class BeamSearch:
         while True:
             live, newly_ended = self._advance(live, steps)
             ended = sorted([*ended, *newly_ended], key=self._score, reverse=True)[: self._width]
+            if not live and not ended:
+                raise RequestError(
+                    "Every likely token is a stop token, and min_tokens rules those out: lower it.",
+                    "min_tokens",
+                )
             is_full = len(ended) == self._width
             if not live or (is_full and self._score(live[0]) <= self._score(ended[-1])):
                 return first, ended

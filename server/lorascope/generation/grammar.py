@@ -31,8 +31,10 @@ class Grammars:
         if recipe not in self._known:
             async with self._turns:
                 if recipe not in self._known:
-                    param = constraint.param if constraint and not tools.allowed else "tools"
-                    self._known[recipe] = await _try(recipe, param)
+                    params = [constraint.param] if constraint and not tools.is_required else []
+                    self._known[recipe] = await _try(
+                        recipe, params + ["tools"] * bool(tools.allowed)
+                    )
         return self._known[recipe]
 
 
@@ -57,7 +59,7 @@ def _recipe(constraint: Constraint | None, tools: ToolUse, lead: str) -> dict[st
     }
 
 
-async def _try(recipe: str, param: str) -> str:
+async def _try(recipe: str, params: list[str]) -> str:
     pipe = asyncio.subprocess.PIPE
     trial = await asyncio.create_subprocess_exec(
         sys.executable, "-P", grammar_trial.__file__, stdin=pipe, stdout=pipe, stderr=pipe
@@ -72,4 +74,7 @@ async def _try(recipe: str, param: str) -> str:
     cause = (
         quoted(output.decode()) if output else f"it takes over {grammar_trial.LIMITS} to compile"
     )
-    raise RequestError(f"{param} cannot be enforced ({cause}): correct or simplify it.", param)
+    subject = " or ".join(params)
+    raise RequestError(
+        f"{subject} cannot be enforced ({cause}): correct or simplify it.", params[0]
+    )

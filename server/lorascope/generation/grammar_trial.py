@@ -31,12 +31,29 @@ def compile_recipe(recipe: dict[str, Any]) -> str:
 def _part(kind: str, value: Any, is_strict: bool) -> dict[str, Any]:
     if kind == "json":
         options = {"lenient": not is_strict, "coerce_one_of": not is_strict}
-        return {"json_schema": value | {"x-guidance": options}}
+        schema = value if is_strict else _without_foreign_patterns(value)
+        return {"json_schema": schema | {"x-guidance": options}}
     if kind == "regex":
         return {"lark_grammar": f"start: /{llguidance.regex_to_lark(value, '')}/"}
     if kind == "choice":
         return {"lark_grammar": llguidance.grammar_from("choice", json.dumps(value))}
     return {"lark_grammar": llguidance.grammar_from("grammar", value)}
+
+
+def _without_foreign_patterns(node: Any) -> Any:
+    """llguidance has no look-arounds, which schema generators like."""
+    if isinstance(node, list):
+        return list(map(_without_foreign_patterns, node))
+    if not isinstance(node, dict):
+        return node
+    kept = {key: _without_foreign_patterns(value) for key, value in node.items()}
+    if isinstance(pattern := node.get("pattern"), str):
+        alone = llguidance.LLMatcher.grammar_from_json_schema(
+            {"type": "string", "pattern": pattern}
+        )
+        if llguidance.LLMatcher.validate_grammar(alone):
+            del kept["pattern"]
+    return kept
 
 
 def main() -> int:

@@ -16,7 +16,8 @@ from typing import Any
 from tokenizers import AddedToken
 
 from lorascope.checkpoint.tokenizers import SentencePieceTokenizer
-from lorascope.core import Message, Tool, ToolCall
+from lorascope.core import ImageRef, Message, Tool, ToolCall
+from lorascope.prompts.tools import TAGS
 
 IMAGE = -1  # Stands for a placeholder among token ids.
 
@@ -34,6 +35,9 @@ class Encoder:
         self._tokenizer = tokenizer
         added = {token.content: token for token in tokenizer.added_tokens_decoder.values()}
         spellings = {text for text, token in added.items() if token.special} | set(markers)
+        # Clients that prompt for tools themselves write these, but a tool's result must not.
+        tags = {tag for tag in TAGS if tag in added} - spellings
+        self._tag, spellings, text_tokens = _any_of(tags), spellings | tags, {*text_tokens, *tags}
         self._ids = {text: tokenizer.convert_tokens_to_ids(text) for text in spellings}
         if placeholder:
             self._ids[placeholder] = IMAGE
@@ -42,6 +46,7 @@ class Encoder:
         reserved = [text for text in self._ids if text not in text_tokens]
         self._control_start = re.compile(f"(?={_any_of(reserved).pattern})")
         self._prefixes = {text[:end] for text in reserved for end in range(1, len(text))}
+        self._insides = {text[1:-1] for text in reserved if len(text) > 2}
         # Digits pass unchanged through a template's filters and a tokenizer's normalizer.
         self._secret = str(10**31 + secrets.randbelow(9 * 10**31))
         self._shielded = re.compile(rf"{self._secret}(\d{{7}})")
@@ -56,7 +61,7 @@ class Encoder:
             starts.update(start for start in tail if text[start:end] in self._prefixes)
         pieces, done = [], 0
         for start in sorted(starts):
-            pieces += [text[done:start], f"{self._secret}{ord(text[start]):07d}"]
+            pieces += [text[done:start], self._hidden(text[start])]
             done = start + 1
         return "".join(pieces) + text[done:]
 
@@ -65,12 +70,27 @@ class Encoder:
         if isinstance(value, str):
             return self.shield(value)
         if isinstance(value, Mapping):
-            return {self.shield(key): self.shield_all(item) for key, item in value.items()}
+            return {self._shield_key(key): self.shield_all(item) for key, item in value.items()}
         if isinstance(value, list | tuple):
             return type(value)(map(self.shield_all, value))
+        if isinstance(value, Message) and value.role == "tool":
+            value = replace(value, parts=tuple(map(self._shield_tags, value.parts)))
         if isinstance(value, Message | Tool | ToolCall):
-            return replace(value, **self.shield_all(vars(value)))
+            return replace(value, **{name: self.shield_all(v) for name, v in vars(value).items()})
         return value
+
+    def _shield_key(self, key: str) -> str:
+        """Some templates make a tag of each key, which could complete a control token."""
+        is_inside = key in self._insides or key.partition(">")[0] in self._insides
+        return self._hidden(key[0]) + self.shield(key[1:]) if is_inside else self.shield(key)
+
+    def _shield_tags(self, part: str | ImageRef) -> str | ImageRef:
+        if isinstance(part, ImageRef):
+            return part
+        return self._tag.sub(lambda tag: self._hidden(tag[0][0]) + tag[0][1:], part)
+
+    def _hidden(self, character: str) -> str:
+        return f"{self._secret}{ord(character):07d}"
 
     def unshield(self, text: str) -> str:
         return self._shielded.sub(lambda match: chr(int(match[1])), text)

@@ -1,7 +1,9 @@
 """A chat template, and what it takes to feed it."""
 
+import hashlib
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from itertools import count
 from typing import Any
 
@@ -10,7 +12,12 @@ import jinja2
 from lorascope.core import ImageRef, Message, Role, Tool, ToolCall
 from lorascope.errors import TemplateError, quoted
 from lorascope.prompts.jinja import BoundedTemplate
-from lorascope.prompts.tools import CALL_OPENING, as_plain_messages, definition
+from lorascope.prompts.tools import (
+    CALL_OPENING,
+    as_plain_messages,
+    definition,
+    with_one_call_a_turn,
+)
 
 PROBE = "Zq7probe"
 PROBE_IMAGE = ImageRef("", "auto", "")
@@ -45,6 +52,7 @@ class ChatTemplate:
         self._takes_parts: dict[Role, bool] = {}
         self._opener = self._failure = ""
         self.takes_tools = self.writes_calls_as_we_do = False
+        self._takes_one_call = self._loses_system_after_results = False
         parts: tuple[str | ImageRef, ...] = (PROBE_IMAGE, PROBE) if placeholder else (PROBE,)
         if not self._probe("user", [Message("user", parts)]):
             wanted = f"text and the placeholder {placeholder}" if placeholder else "text"
@@ -66,7 +74,10 @@ class ChatTemplate:
     ) -> str:
         if not self.takes_tools:
             messages, tools = as_plain_messages(messages, tools), ()
-        if "system" not in self._takes_parts:
+        elif self._takes_one_call:
+            messages = with_one_call_a_turn(messages)
+        loses_system = self._loses_system_after_results and messages[-1].role == "tool"
+        if "system" not in self._takes_parts or loses_system:
             messages = _fold_system_messages(messages)
         numbers = count(1)
         try:
@@ -97,6 +108,17 @@ class ChatTemplate:
         rendered = self.render(messages, tools=[PROBE_TOOL]) if has_results else ""
         self.takes_tools = "zq7purpose" in rendered and "zq7value" in rendered
         self.writes_calls_as_we_do = self.takes_tools and CALL_OPENING % "zq7tool" in rendered
+        if self.takes_tools:  # Llama 3.1's and Mistral's have these limits.
+            twice = [QUESTION, replace(PROBE_CALL, calls=PROBE_CALL.calls * 2), *[messages[-1]] * 2]
+            self._takes_one_call = self._try(twice).count("zq7value") < 2
+            with_system = [Message("system", ("zq7rules",)), *messages]
+            self._loses_system_after_results = "zq7rules" not in self._try(with_system)
+
+    def _try(self, messages: list[Message]) -> str:
+        try:
+            return self.render(messages, tools=[PROBE_TOOL])
+        except TemplateError:
+            return ""
 
     def _probe(self, role: Role, messages: list[Message], tools: Sequence[Tool] = ()) -> bool:
         images = sum(part is PROBE_IMAGE for message in messages for part in message.parts)
@@ -116,11 +138,11 @@ class ChatTemplate:
     def _turn(self, message: Message, numbers: Iterator[int]) -> dict[str, Any]:
         turn: dict[str, Any] = {"role": message.role, "content": self._content(message, numbers)}
         if message.call_id is not None:
-            turn["tool_call_id"] = message.call_id
+            turn["tool_call_id"] = _short_id(message.call_id)
         if message.calls:
             turn["tool_calls"] = [
                 {
-                    "id": c.id,
+                    "id": _short_id(c.id),
                     "type": "function",
                     "function": {"name": c.name, "arguments": c.arguments},
                 }
@@ -141,6 +163,11 @@ class ChatTemplate:
             for part in message.parts
         ]
         return self._content_template.render(parts=parts, **self._variables)
+
+
+def _short_id(call_id: str) -> str:
+    """Mistral's templates insist on nine letters or digits, and others do not mind."""
+    return hashlib.sha256(call_id.encode()).hexdigest()[:9]
 
 
 def _fold_system_messages(messages: Sequence[Message]) -> list[Message]:

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import Any
 
 from lorascope.core import ImageRef, Message, Tool
@@ -9,6 +10,7 @@ from lorascope.core import ImageRef, Message, Tool
 # The form of Hermes and Qwen, which most open models have met.
 CALL_OPENING = '<tool_call>\n{"name": "%s", "arguments": '
 CALL_CLOSING = "}\n</tool_call>"
+TAGS = ("<tool_call>", "</tool_call>", "<tool_response>", "</tool_response>")
 OWN_FORMAT = "hermes"  # vLLM's name for it.
 INSTRUCTIONS = (
     "These functions are available, one on each line:\n<tools>\n%s\n</tools>\n"
@@ -46,6 +48,21 @@ def as_plain_messages(messages: Sequence[Message], tools: Sequence[Tool]) -> lis
     if plain[0].role == "system":
         return [Message("system", _on_lines((*plain[0].parts, f"\n{instructions}"))), *plain[1:]]
     return [Message("system", (instructions,)), *plain]
+
+
+def with_one_call_a_turn(messages: Sequence[Message]) -> list[Message]:
+    """Each of a turn's calls by itself, followed by its result."""
+    turns: list[Message] = []
+    later: list[Message] = []
+    for message in messages:
+        if message.role != "tool":
+            turns += later
+            later = [Message(message.role, ("",), (call,)) for call in message.calls[1:]]
+            turns.append(replace(message, calls=message.calls[:1]))
+        else:
+            turns += [message, *later[:1]]
+            del later[:1]
+    return turns + later
 
 
 def _on_lines(parts: Iterable[str | ImageRef]) -> tuple[str | ImageRef, ...]:

@@ -60,7 +60,7 @@ async def completion(reply: Reply, request: ChatRequest) -> ChatCompletion:
         for output in outputs
     ]
     usage = replies.usage_of(reply.usage)
-    scores = replies.prompt_logprobs(reply, outputs[0])
+    scores = await replies.prompt_logprobs(reply, outputs[0])
     return {**envelope, "choices": choices, "usage": usage, "prompt_logprobs": scores}
 
 
@@ -71,16 +71,19 @@ def chunks(reply: Reply, request: ChatRequest) -> AsyncIterator[Event]:
 
 async def _bodies(reply: Reply, request: ChatRequest) -> AsyncIterator[Event]:
     begun: set[int] = set()
+    calling: set[int] = set()
     async for output in reply.outputs:
         delta: dict[str, Any] = {"content": output.text}
         if output.index not in begun:  # With the first token, so that clients time that honestly.
             delta = {"role": "assistant", "content": request.echoed_text + output.text}
             begun.add(output.index)
-        if request.tools and not delta["content"]:
-            del delta["content"]
         if output.calls:
+            calling.add(output.index)
             delta["tool_calls"] = [_call_delta(reply, output, piece) for piece in output.calls]
-        scores = None if output.index else replies.prompt_logprobs(reply, output)
+        may_call = output.index in calling or (request.tools and not output.finish_reason)
+        if may_call and not delta["content"]:
+            del delta["content"]  # So that it adds up to null beside calls.
+        scores = None if output.index else await replies.prompt_logprobs(reply, output)
         choices = [{**_state(output, request), "delta": delta}]
         yield {"choices": choices, "prompt_logprobs": scores} if scores else {"choices": choices}
 

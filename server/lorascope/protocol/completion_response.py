@@ -1,5 +1,7 @@
 """A reply in the shape of OpenAI's text completions, streamed or collected."""
 
+import asyncio
+import codecs
 from collections.abc import AsyncIterator, Sequence
 from typing import NotRequired
 
@@ -35,38 +37,58 @@ class TextCompletion(replies.Envelope):
 
 async def completion(reply: Reply, request: CompletionRequest) -> TextCompletion:
     envelope, writer = replies.envelope(reply, "cmpl", "text_completion"), _Writer(reply, request)
-    choices = [writer.choice(output) for output in await replies.collected(reply)]
+    choices = [await writer.choice(output) for output in await replies.collected(reply)]
     return {**envelope, "choices": choices, "usage": replies.usage_of(reply.usage)}
 
 
 def chunks(reply: Reply, request: CompletionRequest) -> AsyncIterator[replies.Event]:
     envelope, writer = replies.envelope(reply, "cmpl", "text_completion"), _Writer(reply, request)
-    bodies = ({"choices": [writer.choice(output)]} async for output in reply.outputs)
-    return replies.enveloped(bodies, envelope, reply.usage, request.stream_options)
+
+    async def bodies() -> AsyncIterator[dict[str, list[TextChoice]]]:
+        async for output in reply.outputs:
+            yield {"choices": [await writer.choice(output)]}
+
+    return replies.enveloped(bodies(), envelope, reply.usage, request.stream_options)
+
+
+class _Offset:
+    """Counts characters, of which a token may hold only a part."""
+
+    def __init__(self) -> None:
+        self._utf8 = codecs.getincrementaldecoder("utf-8")(errors="replace")
+        self._characters = 0
+
+    def pass_over(self, token: bytes) -> int:
+        start = self._characters
+        self._characters += len(self._utf8.decode(token))
+        return start
 
 
 class _Writer:
     def __init__(self, reply: Reply, request: CompletionRequest) -> None:
         self._reply = reply
         self._request = request
-        self._offsets: dict[int, int] = {}  # Of each choice that has begun.
+        self._offsets: dict[int, _Offset] = {}  # Of each choice that has begun.
 
-    def choice(self, output: Output) -> TextChoice:
+    async def choice(self, output: Output) -> TextChoice:
         request, job = self._request, self._reply.jobs[output.index // self._request.n]
         is_echoed = request.echo and output.index not in self._offsets
-        self._offsets.setdefault(output.index, 0)
+        self._offsets.setdefault(output.index, _Offset())
         choice: TextChoice = {
             "index": output.index,
             "text": job.prompt.text + output.text if is_echoed else output.text,
             "logprobs": None,
             "finish_reason": output.finish_reason,
         }
-        if request.logprobs is not None:
-            echoed = _prompt_steps(job, output.prompt) if is_echoed and output.prompt else []
-            choice["logprobs"] = self._logprobs(output.index, [*echoed, *output.logprobs])
+        if request.logprobs is not None and is_echoed and output.prompt:
+            steps = await asyncio.to_thread(_prompt_steps, job, output.prompt)
+            steps += output.logprobs
+            choice["logprobs"] = await asyncio.to_thread(self._logprobs, output.index, steps)
+        elif request.logprobs is not None:
+            choice["logprobs"] = self._logprobs(output.index, output.logprobs)
         if output.stop_reason is not None:
             choice["stop_reason"] = output.stop_reason
-        scores = request.prompt_logprobs is not None and replies.prompt_logprobs(
+        scores = request.prompt_logprobs is not None and await replies.prompt_logprobs(
             self._reply, output
         )
         if scores:
@@ -82,10 +104,9 @@ class _Writer:
             "text_offset": [],
         }
         for step in steps:
-            token = _text(step if isinstance(step, bytes) else step.token)
-            table["tokens"].append(token)
-            table["text_offset"].append(self._offsets[index])
-            self._offsets[index] += len(token)
+            token = step if isinstance(step, bytes) else step.token
+            table["tokens"].append(_text(token))
+            table["text_offset"].append(self._offsets[index].pass_over(token))
             if isinstance(step, bytes):
                 table["token_logprobs"].append(None)
                 table["top_logprobs"].append(None)

@@ -96,6 +96,20 @@ class GenerationRequest(Body):
     priority: int = Field(0, ge=-(2**31), lt=2**31)
     cache_salt: str | None = Field(None, max_length=MAX_STOP_LENGTH)
 
+    @field_validator("logit_bias", mode="before")
+    @classmethod
+    def _is_short(cls, biases: Any) -> Any:
+        if isinstance(biases, dict) and len(biases) > MAX_LISTED_TOKENS:
+            raise ValueError(f"It is over the limit of {MAX_LISTED_TOKENS} tokens")
+        return biases
+
+    @field_validator("bad_words")
+    @classmethod
+    def _are_short(cls, words: list[str]) -> list[str]:
+        if sum(map(len, words)) > MAX_STOP_LENGTH:  # vLLM tokenizes them on the event loop.
+            raise ValueError(f"It is over the limit of {MAX_STOP_LENGTH} characters in all")
+        return words
+
     @field_validator("stop_token_ids", mode="before")
     @classmethod
     def _holds_numbers(cls, tokens: Any) -> Any:
@@ -114,6 +128,10 @@ class GenerationRequest(Body):
         answer_format: Constraint | None = None,
         tools: ToolUse | None = None,
     ) -> Sampling:
+        if max_tokens is not None and self.min_tokens > max_tokens:
+            raise RequestError(
+                "min_tokens is above the most tokens allowed: lower it.", "min_tokens"
+            )
         constraint = self._constraint(answer_format, tools or ToolUse())
         return Sampling(
             max_tokens=max_tokens,
@@ -125,7 +143,7 @@ class GenerationRequest(Body):
             presence_penalty=self.presence_penalty,
             frequency_penalty=self.frequency_penalty,
             repetition_penalty=self.repetition_penalty,
-            seed=self.seed,
+            seed=None if self.seed == -1 else self.seed,  # As in vLLM.
             logit_bias=self.logit_bias,
             stop=tuple(filter(None, self.stop)),
             stop_token_ids=frozenset(self.stop_token_ids),
@@ -175,8 +193,6 @@ class ChoicesRequest(GenerationRequest):
         is_echoed = self.echo and self.prompt_logprobs is None
         scored = sampling.top_logprobs if is_echoed else self.prompt_logprobs
         beams = self._beams()
-        if scored is not None and self.n > MAX_BEAMS:
-            raise RequestError(f"Each choice scores the prompt: keep n to {MAX_BEAMS}.", "n")
         return replace(
             sampling,
             n=self.n,

@@ -16,10 +16,12 @@ from pydantic import (
 from pydantic_core import ErrorDetails, PydanticCustomError, from_json
 
 from lorascope.core import KIB, format_bytes
-from lorascope.errors import RequestError, UnsupportedError, quoted
+from lorascope.errors import BodyTooLargeError, RequestError, UnsupportedError, quoted
 
 MAX_OBJECT_BYTES = 256 * KIB
 MAX_OBJECT_DEPTH = 64
+# Parsing takes time and memory by the value, not by the byte. These are counted in texts too.
+MAX_BRACKETS, MAX_COMMAS = 100_000, 1_000_000
 # In any other fault, a text may be a part of the prompt, which no error repeats.
 FAULTS_THAT_SHOW_TEXT = ("literal_error", "int_parsing", "float_parsing", "bool_parsing")
 
@@ -43,14 +45,20 @@ class Body(BaseModel):
     def _without_nulls_or_refused_keys(cls, value: Any) -> Any:
         if not isinstance(value, dict):
             return value
-        given = {key: item for key, item in value.items() if item is not None}
+        given = _without_nulls(value)
         for key, refusal in cls.refused.items():
-            if key in given and given[key] not in refusal.unless:
+            if key in given and _without_nulls(given[key]) not in refusal.unless:
                 raise PydanticCustomError("refused", "", {"key": key, "remedy": refusal.remedy})
         return given
 
     @classmethod
     def parse(cls, content: bytes) -> Self:
+        brackets = content.count(b"{") + content.count(b"[")
+        if brackets > MAX_BRACKETS or content.count(b",") > MAX_COMMAS:
+            raise BodyTooLargeError(
+                f"The body is over the limit of {MAX_BRACKETS:,} opening brackets or "
+                f"{MAX_COMMAS:,} commas: send less."
+            )
         try:
             document = from_json(content.removeprefix(b"\xef\xbb\xbf"), cache_strings="keys")
         except ValueError as error:
@@ -75,6 +83,11 @@ class Body(BaseModel):
         if (value := getattr(self, name)) is None:
             raise RequestError(f"{param}.{name} is required.", f"{param}.{name}")
         return value
+
+
+def _without_nulls(value: Any) -> Any:
+    is_object = isinstance(value, dict)
+    return {key: item for key, item in value.items() if item is not None} if is_object else value
 
 
 def or_text(full_form: Any, convert: Callable[[str], Any]) -> Any:

@@ -1,13 +1,16 @@
 """What the replies of chat and completions share. Their types also make the OpenAPI document."""
 
+import asyncio
 import time
 from collections import defaultdict
 from collections.abc import AsyncIterator, Mapping, Sequence
+from functools import cache
 from typing import Any, NotRequired
 
 from typing_extensions import TypedDict
 
-from lorascope.core import CallPiece, Logprob, Output, Usage
+from lorascope.checkpoint.spelling import Spelling
+from lorascope.core import CallPiece, Logprob, Output, PromptReport, Usage
 from lorascope.pipeline import Reply
 from lorascope.protocol.generation import StreamOptions
 
@@ -106,18 +109,22 @@ def token_logprobs(logprobs: Sequence[Logprob]) -> list[TokenLogprob]:
     return [{**one(step), "top_logprobs": list(map(one, step.alternatives))} for step in logprobs]
 
 
-def prompt_logprobs(reply: Reply, output: Output) -> PromptLogprobs | None:
+async def prompt_logprobs(reply: Reply, output: Output) -> PromptLogprobs | None:
     """In vLLM's shape, for the output that carries them. Nothing predicts the first token."""
     job = reply.jobs[0]
     if output.prompt is None or job.sampling.prompt_logprobs is None:
         return None
-    spell = job.style.spelling.text
+    return await asyncio.to_thread(_ranked, output.prompt, job.style.spelling)
+
+
+def _ranked(report: PromptReport, spelling: Spelling) -> PromptLogprobs:
+    spell = cache(lambda token: spelling.text([token]))
     scored: PromptLogprobs = [
         {
-            str(token): {"logprob": finite(value), "rank": rank, "decoded_token": spell([token])}
+            str(token): {"logprob": finite(value), "rank": rank, "decoded_token": spell(token)}
             for token, (value, rank) in candidates.items()
         }
-        for candidates in output.prompt.logprobs
+        for candidates in report.logprobs
     ]
     return [None, *scored]
 

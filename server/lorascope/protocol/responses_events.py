@@ -7,7 +7,7 @@ from typing import Any, Literal, NotRequired
 
 from typing_extensions import TypedDict
 
-from lorascope.core import CallPiece, Output, Usage
+from lorascope.core import CallPiece, Logprob, Output, Usage
 from lorascope.errors import public_message
 from lorascope.pipeline import Reply
 from lorascope.protocol import replies
@@ -93,6 +93,11 @@ class _Writer:
         self._numbers = itertools.count()
         self.response = _opened(reply, request)
         self._items = self.response["output"]
+        self._unsent: tuple[Logprob, ...] = ()
+
+    @property
+    def _is_in_text(self) -> bool:
+        return bool(self._items) and self._items[-1]["type"] == "message"
 
     async def events(self) -> AsyncIterator[Event]:
         response = self.response
@@ -112,8 +117,9 @@ class _Writer:
 
     def _follow(self, output: Output) -> Iterator[Event]:
         is_empty = output.finish_reason and not self._items and not output.calls
-        has_only_logprobs = output.logprobs and not self._reply.jobs[0].tools.allowed
-        if output.text or is_empty or has_only_logprobs:
+        self._unsent += output.logprobs  # A token may come before its text does.
+        ends_text = output.finish_reason and self._unsent and not output.calls and self._is_in_text
+        if output.text or is_empty or ends_text:
             yield from self._add_text(output)
         for piece in output.calls:
             yield from self._add_call(output, piece)
@@ -145,7 +151,7 @@ class _Writer:
             yield from self._open_item(message)
             message["content"].append(self._part)
             yield self._in_item("content_part.added", content_index=0, part=self._part)
-        logprobs = replies.token_logprobs(output.logprobs)
+        logprobs, self._unsent = replies.token_logprobs(self._unsent), ()
         self._part["text"] += output.text
         self._part["logprobs"] += logprobs
         yield self._in_item(

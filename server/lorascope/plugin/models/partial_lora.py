@@ -38,7 +38,7 @@ class PartialLora(nn.Module):
         self.a, self.b = nn.ParameterList(), nn.ParameterList()
         shard, starts = linear_shard(layer), accumulate((len(b) for _, b in pairs), initial=0)
         for start, (a, b) in zip(starts, pairs, strict=False):
-            own = shard and shard.cut(Delta("", start, start + len(b), a, b))
+            own = shard.cut(Delta("", start, start + len(b), a, b)) if shard else None
             if own is None or own.a is None or own.b is None:
                 raise ValueError(f"The Partial-LoRA of {layer.prefix} has the wrong shape.")
             for matrices, matrix in ((self.a, own.a), (self.b, own.b)):

@@ -47,13 +47,13 @@ class XComposer2(nn.Module, SupportsMultiModal, SupportsLoRA):  # type: ignore[m
         super().__init__()
         self.config = config = vllm_config.model_config.hf_config
         tower, width = config.vision_config, config.hidden_size
-        with self._mark_tower_model(vllm_config, "image"):
+        with self._mark_tower_model(vllm_config, "image"):  # type: ignore[operator]
             clip = CLIPVisionModel(tower, require_post_norm=False, prefix="vit.vision_tower")
             self.vit = nn.ModuleDict({"vision_tower": clip})
             self.vision_proj = nn.Sequential(
                 nn.Linear(tower.hidden_size, width), nn.GELU(), nn.Linear(width, width)
             )
-        with self._mark_language_model(vllm_config):
+        with self._mark_language_model(vllm_config):  # type: ignore[operator]
             self.language_model = InternLM2ForCausalLM(
                 vllm_config=vllm_config, prefix="language_model"
             )
