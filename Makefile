@@ -11,7 +11,7 @@ WITH_TOOLS := PATH="$$PATH:$(CURDIR)/$(TOOLS)/bin"
 LOCK := $(BIN)/uv pip compile --quiet --generate-hashes --no-header --no-annotate \
 	--python-version 3.11 --python-platform x86_64-manylinux_2_34
 
-.PHONY: serve install check lint unit test test-all test-clients test-deploy soak manifests bench bench-adapters bench-images lock
+.PHONY: serve install check lint unit test test-all test-clients test-deploy soak manifests bench bench-adapters bench-images bench-memory lock
 
 serve: install  ## Serve MODEL; ARGS adds flags
 	$(BIN)/lorascope serve $(MODEL) $(ARGS)
@@ -48,7 +48,7 @@ soak: install $(TOOLS)  ## 15 minutes of overload, and a rolling restart behind 
 manifests: $(TOOLS)  ## Rewrite the plain manifests from the chart
 	$(WITH_TOOLS) helm template lorascope deploy/chart > deploy/kubernetes.yaml
 
-bench: bench-adapters bench-images  ## Compare with stock `vllm serve`; needs an idle machine
+bench: bench-adapters bench-images bench-memory  ## Compare with stock `vllm serve`; needs an idle machine
 
 bench-adapters: install
 	$(BIN)/python -m benchmarks.throughput $(ARGS)
@@ -56,6 +56,9 @@ bench-adapters: install
 bench-images: install
 	$(BIN)/python -m benchmarks.images
 	$(BIN)/python -m benchmarks.image_load
+
+bench-memory: install
+	$(BIN)/python -m benchmarks.four_bits
 
 lock: $(BIN)/uv  ## Rewrite the lock files from pyproject.toml
 	echo uv | $(LOCK) - -o requirements/uv.txt

@@ -1,3 +1,4 @@
+import logging
 import os
 
 import pytest
@@ -22,6 +23,12 @@ def _no_settings_from_outside():
             if name.startswith("LORASCOPE_") or name == "VLLM_API_KEY":
                 patch.delenv(name)
         yield
+
+
+@pytest.fixture(autouse=True)
+def _no_logging_to_a_closed_capture(monkeypatch):
+    for logger in map(logging.getLogger, ("lorascope", "lorascope.requests", "vllm")):
+        monkeypatch.setattr(logger, "handlers", list(logger.handlers))
 
 
 @pytest.fixture(scope="session")

@@ -5,11 +5,10 @@ from pathlib import Path
 from typing import ClassVar
 
 import pytest
-import torch
 from peft import AdaLoraConfig
 from safetensors.torch import load_file
 
-from tests.support import every_family, oracles
+from tests.support import every_family
 from tests.support.adapter_files import altered_copy
 from tests.support.every_family import FEW_SHOT, ONE_PICTURE, TEXT, at_once, render, token_id
 from tests.support.kinds import lora
@@ -17,6 +16,7 @@ from tests.support.layouts import INNER, KEYS, WIDTH
 from tests.support.merging import write_and_merge
 from tests.support.pictures import turn
 from tests.support.reference import TOLERANCE
+from tests.support.served import Served
 from tests.support.server import serving
 from tests.support.tiny_families import TINY
 
@@ -24,31 +24,6 @@ LLAMA = ["q_proj", "k_proj", "v_proj", "o_proj", "gate_proj", "up_proj", "down_p
 PHI3 = ["qkv_proj", "o_proj", "gate_up_proj", "down_proj", "lm_head"]
 INTERNVL_VISION = ["qkv", "proj", "fc1", "fc2", "mlp1.1", "mlp1.3"]
 CLIP = ["q_proj", "k_proj", "v_proj", "out_proj", "fc1", "fc2"]
-
-
-class Served:
-    """A tiny checkpoint and its adapters on the real engine, beside what they should compute."""
-
-    def __init__(self, tiny, slot, server, weights):
-        self.tiny, self.server, self.weights = tiny, server, weights
-        self._slot = slot and token_id(server, slot)
-        self._letters = {letter: token_id(server, f"\n{letter}") for letter in "abcd"}
-
-    def ask(self, model, messages):
-        only_letters = dict.fromkeys(self._letters.values(), 100)
-        return self.server.chat(
-            model, messages, logprobs=True, top_logprobs=20, logit_bias=only_letters
-        )
-
-    def error(self, reply, messages, tensors):
-        steps = reply.choices[0].logprobs.content
-        answer = [self._letters[step.token] for step in steps]
-        ids = render(self.server, messages)["token_ids"] + answer[:-1]
-        logits = oracles.logits(self.tiny, tensors, ids, self._slot, messages)
-        expected = logits[-len(steps) :].log_softmax(-1)
-        served = torch.tensor([[c.logprob for c in [s, *s.top_logprobs]] for s in steps])
-        chosen = expected.gather(1, torch.tensor(answer)[:, None])
-        return (served - torch.cat([chosen, expected.topk(20).values], 1)).abs().max().item()
 
 
 class Family:

@@ -69,6 +69,14 @@ def _clip_layers(width, inner):
     return stack("encoder.layers", layer) | biased(post_layernorm=(width,))
 
 
+def clip(width, inner, positions):
+    embeddings = weights(
+        patch_embedding=(width, 3, PATCH, PATCH), position_embedding=(positions, width)
+    )
+    tower = under("embeddings", embeddings | {"class_embedding": (width,)})
+    return tower | _clip_layers(width, inner) | biased(pre_layrnorm=(width,))
+
+
 def internvl_vision():
     width = TOWER_WIDTH
     embeddings = biased(patch_embedding=(width, 3, PATCH, PATCH))
@@ -105,9 +113,7 @@ def minicpm_vision(queries, is_timm):
 
 def phi3_vision():
     width = 1024  # vLLM knows this tower's size, and takes it from no config.
-    embeddings = weights(patch_embedding=(width, 3, PATCH, PATCH), position_embedding=(577, width))
-    tower = under("embeddings", embeddings | {"class_embedding": (width,)})
-    tower |= _clip_layers(width, 4 * width) | biased(pre_layrnorm=(width,))
+    tower = clip(width, 4 * width, 577)
     projector = under("img_projection", biased(**{"0": (WIDTH, 4 * width), "2": (WIDTH, WIDTH)}))
     separators = {"glb_GN": (1, 1, 4 * width), "sub_GN": (1, 1, 1, 4 * width)}
     vision = under("img_processor.vision_model", tower) | projector | separators

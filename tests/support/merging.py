@@ -20,7 +20,9 @@ def write_and_merge(tensors, config, folder, strength=0.2):
 
 def _skeleton(tensors):
     root = nn.Module()
-    for name, tensor in sorted(tensors.items(), key=lambda item: not item[0].endswith(".weight")):
+    # A layer's weight says what it is, so that comes before its bias and its children.
+    for name in sorted(tensors, key=lambda name: (not name.endswith(".weight"), name.count("."))):
+        tensor = tensors[name]
         *path, leaf = name.split(".")
         module = root
         for depth, step in enumerate(path, 1):

@@ -11,6 +11,7 @@ from transformers import AutoConfig, AutoModelForImageTextToText, AutoProcessor
 from tests.support.pictures import pictures_in
 
 TOLERANCE = 0.005  # In float32. Every adapter under test has many times this effect.
+BFLOAT16_TOLERANCE = 0.1
 
 
 @cache

@@ -59,7 +59,7 @@ def _random(name, shape):
     return noise / 10 + (not name.endswith("bias"))
 
 
-def _language(model_type, architecture, **others):
+def language_config(model_type, architecture, **others):
     return {
         "model_type": model_type,
         "architectures": [architecture],
@@ -122,7 +122,7 @@ def _minicpm(language, write_tokenizer, end_of_turn, queries=64, **others):
 
 
 def _phi3(takes_images):
-    language = _language("phi3", "Phi3ForCausalLM", vocab_size=32064, **LONG_ROPE)
+    language = language_config("phi3", "Phi3ForCausalLM", vocab_size=32064, **LONG_ROPE)
     tokens = [*PHI3_TOKENS, "<|image|>"]
     tokenizer = partial(write_sentencepiece, special_tokens=tokens, size=32000, legacy=False)
     shapes = layouts.decoder("phi3", 32064)
@@ -150,13 +150,13 @@ def _phi3(takes_images):
     return Tiny(config, shapes, tokenizer, "<|end|>", language, "", {"num_crops": 2})
 
 
-_qwen2 = _language("qwen2", "Qwen2ForCausalLM", max_window_layers=2, use_sliding_window=False)
+_qwen2 = language_config("qwen2", "Qwen2ForCausalLM", max_window_layers=2, use_sliding_window=False)
 _qwen_named = {"eos_token": "<|endoftext|>", "unk_token": None}
 
 TINY = {
     "internvl-internlm2": _internvl(
         "internlm2-chat",
-        _language(
+        language_config(
             "internlm2", "InternLM2ForCausalLM", rope_scaling={"type": "dynamic", "factor": 2.0}
         ),
         partial(write_sentencepiece, special_tokens=[*QWEN_TOKENS[1:], *INTERNVL_TOKENS]),
@@ -164,7 +164,7 @@ TINY = {
     ),
     "internvl-phi3": _internvl(
         "phi3-chat",
-        _language("phi3", "Phi3ForCausalLM", **LONG_ROPE),
+        language_config("phi3", "Phi3ForCausalLM", **LONG_ROPE),
         partial(write_sentencepiece, special_tokens=PHI3_TOKENS + INTERNVL_TOKENS, legacy=False),
         "<|end|>",
     ),
@@ -175,7 +175,7 @@ TINY = {
         "<|im_end|>",
     ),
     "minicpm-v2": _minicpm(
-        _language(
+        language_config(
             "minicpm", "MiniCPMForCausalLM", scale_emb=12, scale_depth=1.4, dim_model_base=128
         ),
         partial(
@@ -185,7 +185,7 @@ TINY = {
         vision_encoder="test_vit",
     ),
     "minicpm-v2.5": _minicpm(
-        _language("llama", "LlamaForCausalLM"),
+        language_config("llama", "LlamaForCausalLM"),
         partial(
             write_tokenizer_json,
             special_tokens=LLAMA3_TOKENS + MINICPM_TOKENS,

@@ -42,7 +42,7 @@ def write_tokenizer_config(folder, first_id, special_tokens, **settings):
     (folder / "tokenizer_config.json").write_text(json.dumps(content))
 
 
-def write_sentencepiece(folder, special_tokens, size=400, **settings):
+def write_sentencepiece(folder, special_tokens, size=400, own_pieces=(), **settings):
     """Bytes, letters and filler up to `size`, and then the special tokens."""
     model = sentencepiece_model_pb2.ModelProto()
     model.trainer_spec.model_type, model.trainer_spec.byte_fallback = model.trainer_spec.BPE, True
@@ -51,6 +51,7 @@ def write_sentencepiece(folder, special_tokens, size=400, **settings):
     pieces = [("<unk>", kind.UNKNOWN), ("<s>", kind.CONTROL), ("</s>", kind.CONTROL)]
     pieces += [(f"<0x{byte:02X}>", kind.BYTE) for byte in range(256)]
     pieces += [(letter, kind.NORMAL) for letter in "\u2581" + string.ascii_letters]
+    pieces += [(piece, kind.USER_DEFINED) for piece in own_pieces]
     pieces += [(f"filler{n}", kind.NORMAL) for n in range(len(pieces), size)]
     for piece, piece_type in pieces:
         model.pieces.add(piece=piece, type=piece_type)

@@ -11,6 +11,7 @@ DEFAULTS = {
     "VLLM_NO_USAGE_STATS": "1",
     "VLLM_USE_V2_MODEL_RUNNER": "0",  # The plugin is tested on the V1 runner alone.
     "VLLM_WORKER_MULTIPROC_METHOD": "spawn",  # A forked worker cannot initialise CUDA.
+    "VLLM_CPU_INT4_W4A8": "0",  # With AMX it would round a 4-bit model's activations to 8 bits.
     "VLLM_LOGGING_LEVEL": LEVEL,
     # It keeps standard output clean, and silences the loggers that print requests and answers.
     "VLLM_LOGGING_CONFIG_PATH": str(LOGGING_CONFIG),
