@@ -14,6 +14,7 @@ from lorascope.cli.main import main
 from lorascope.errors import AdapterRefusedError
 from lorascope.normal_form.form import NormalForm
 from tests.support.adapter_files import LAYER, WEIGHTS, lora_pair, write_lora
+from tests.support.xcomposer2 import RANK, XCOMPOSER2
 
 QUERY = f"{LAYER}.self_attn.q_proj"
 GOOD = lora_pair(QUERY, 256, 256)
@@ -239,3 +240,10 @@ def test_a_checkpoint_that_is_still_being_written_is_passed_over(compiler, tmp_p
     complete = write_lora(tmp_path / "checkpoint-9")
     (write_lora(tmp_path / "checkpoint-10", seed=1) / "adapter_config.json").unlink()
     assert compiler.compile(str(tmp_path)).digest == compiler.compile(str(complete)).digest
+
+
+def test_xcomposer2s_partial_lora_cannot_be_tuned(tmp_path, capsys):
+    pair = lora_pair("model.layers.0.attention.wo.Plora_A", RANK, 256)
+    model, adapter = XCOMPOSER2.write(tmp_path / "model"), write_lora(tmp_path / "adapter", pair)
+    assert main(["check", str(model), str(adapter)]) == 1
+    assert "tune the Partial-LoRA matrices" in capsys.readouterr().out

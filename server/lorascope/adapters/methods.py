@@ -24,6 +24,7 @@ class Fault(Enum):
     NOT_FINITE = "hold values that are not finite numbers", "use an earlier checkpoint"
     NOT_LINEAR = "tune something other than a linear layer", MERGE
     EXPERTS = "tune the experts of a mixture", MERGE
+    PARTIAL_LORA = "tune the Partial-LoRA matrices of XComposer2", MERGE
     IN_LANGUAGE = "replace weights or norms of the language model", MERGE
     OVERLAP = "change rows that other tensors change too", "keep the fused or the split ones"
     PARTIAL_INPUT = "scale the input of only a part of a fused projection", MERGE

@@ -88,6 +88,8 @@ class _Builder:
             return
         if ".experts." in delta.module:
             raise TensorError(Fault.EXPERTS)
+        if ".Plora_" in delta.module:
+            raise TensorError(Fault.PARTIAL_LORA)
         placed = self._placed[delta.module]
         if any(other.start < delta.stop and delta.start < other.stop for other, _ in placed):
             raise TensorError(Fault.OVERLAP)
