@@ -152,7 +152,9 @@ class Model:
     def __init__(self, golden, folder):
         self.golden = golden
         self.encode = plain_encoder(assemble(golden.source, folder, **golden.config))
-        plan = EnginePlan(Settings(model=str(folder)), EngineFlags({"dtype": "bfloat16"}))
+        plan = EnginePlan(
+            Settings(model=str(folder)), EngineFlags({"dtype": "bfloat16", "load_format": "dummy"})
+        )
         files = plan.checkpoint.prompt_files
         self.style = PromptStyle.of_model(plan.family, files, plan.tokenizer, plan.placeholder)
         self._preparer = Preparer(plan.images)
