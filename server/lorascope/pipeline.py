@@ -120,10 +120,8 @@ class Pipeline:
         jobs, room = [], replace(room, param="prompt")
         for given in completion.prompts:
             if isinstance(given, str):
-                text, ids = (
-                    given,
-                    await self._encode_raw(given, completion.add_special_tokens, room),
-                )
+                text = given
+                ids = await self._encode_raw(text, completion.add_special_tokens, room)
                 room.check(len(ids))
             else:
                 room.check(len(given))
@@ -158,7 +156,7 @@ class Pipeline:
         """With the grammar or the parser that its format and its tools call for."""
         sampling, style = job.sampling, job.style
         if sampling.constraint or job.tools.is_required:
-            lead = " " if job.starts_turn and style.answers_start_with_space else ""
+            lead = style.lead(job.starts_turn)
             grammar = await self.grammars.compile(sampling.constraint, job.tools, lead)
             # Inside a JSON string an end marker's spelling is just text, and no call may be cut.
             clients = () if job.tools.allowed else sampling.stop

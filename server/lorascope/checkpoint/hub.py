@@ -22,10 +22,14 @@ class Location:
     revision: str | None = None
     cache: str | None = None
 
+    @property
+    def is_local(self) -> bool:
+        return Path(self.name).expanduser().is_dir()
+
     def fetch(self, patterns: Sequence[str]) -> Path:
         """The folder, in which the top-level files that match `patterns` are now present."""
         folder = Path(self.name).expanduser()
-        if folder.is_dir():
+        if self.is_local:
             return folder.absolute()
         if folder.exists():
             raise UnreadableFileError(f"{self.name} is a file: give the folder that holds it.")

@@ -59,8 +59,7 @@ class Checkpoint:
     def stored_tensors(self) -> dict[str, Tensor]:
         """Every tensor's name, shape and type. Weights that are still on the hub stay there."""
         is_here = any(any(self.folder.glob(pattern)) for pattern, _ in WEIGHT_FORMATS)
-        is_local = Path(self.location.name).expanduser().is_dir()
-        peeked = {} if is_here or is_local else self.location.peek_at_weights()
+        peeked = {} if is_here or self.location.is_local else self.location.peek_at_weights()
         return peeked or {name: tensor.to("meta") for name, tensor in self._mapped().items()}
 
     @cached_property

@@ -216,9 +216,8 @@ class EnginePlan:
         args = self._args
         if args.enforce_eager is None:
             args.enforce_eager = True  # Compiling adds minutes to the first start.
-        if (
-            args.enforce_eager
-        ):  # Or the sampler runs a C++ compiler mid-step, and can end the engine.
+        if args.enforce_eager:
+            # Or the sampler runs a C++ compiler mid-step, and can end the engine.
             os.environ.setdefault("TORCH_COMPILE_DISABLE", "1")
         if "VLLM_CPU_OMP_THREADS_BIND" not in os.environ:
             threads = cpu.thread_environment(cpu.usable_cores(), self._ranks_here, args.nnodes)

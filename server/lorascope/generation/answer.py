@@ -40,7 +40,7 @@ class AnswerReader:
         # Until min_tokens nothing stops the answer, but the model's markers must still not show.
         self._early = StopFilter([stop for stop in sampling.stop if stop in style.stop_markers])
         self._utf8 = codecs.getincrementaldecoder("utf-8")(errors="replace")
-        self._lead = " " if starts_turn and style.answers_start_with_space else ""
+        self._lead = style.lead(starts_turn)
         self._tokens = 0
 
     def read(self, step: Step) -> Output:

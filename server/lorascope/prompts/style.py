@@ -124,6 +124,10 @@ class PromptStyle:
             return OWN_FORMAT
         return named if template.takes_tools or named == OWN_FORMAT else None
 
+    def lead(self, starts_turn: bool) -> str:
+        """What the format puts before an answer. A grammar demands it, and the reader drops it."""
+        return " " if starts_turn and self.answers_start_with_space else ""
+
     def draft(
         self,
         messages: Sequence[Message],
