@@ -47,7 +47,7 @@ def long_stream(server):
         messages = [{"role": "user", "content": "Go on."}]
         fields = {"max_tokens": 800, "ignore_eos": True, **fields}
         stream = server.chat(model, messages, stream=True, **fields)
-        next(stream)
+        stream.first_chunk = next(stream)  # How many tokens it holds depends on timing.
         eventually(lambda: server.metric("vllm:num_requests_running"))
         return stream
 

@@ -46,7 +46,7 @@ def test_an_overwritten_folder_answers_as_after_a_cold_start(server, reference, 
 
 def test_a_request_in_flight_finishes_on_its_own_version(server, long_stream, lora_dir, shelf):
     def text(stream):
-        return "".join(chunk.choices[0].delta.content for chunk in stream)
+        return "".join(chunk.choices[0].delta.content for chunk in [stream.first_chunk, *stream])
 
     server.load("swapped", altered_copy(lora_dir / "saved-head", shelf))
     undisturbed = text(long_stream("swapped"))
