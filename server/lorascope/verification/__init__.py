@@ -1,0 +1,1 @@
+"""Comparing a served adapter with a reference, for `lorascope verify`."""
