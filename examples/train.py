@@ -1,0 +1,115 @@
+"""Trains a LoRA adapter for each task, with plain PEFT."""
+
+import random
+import time
+from pathlib import Path
+
+import peft
+import torch
+import transformers
+from PIL import Image
+from torch import Tensor
+from transformers import BatchFeature, PreTrainedModel, ProcessorMixin
+
+from examples.tasks import SIDE, TASKS, Task
+
+MODEL = "HuggingFaceTB/SmolVLM-256M-Instruct"
+OUTPUT = Path("examples/output")
+PICTURES = 40
+TARGETS = [
+    r"vision_model\.encoder\.layers\.11\..*(_proj|fc\d)",  # The tower's last layer.
+    r"connector\..*\.proj",
+    r"text_model\..*_proj",
+]
+
+
+def load_model() -> PreTrainedModel:
+    model = transformers.AutoModelForImageTextToText.from_pretrained(MODEL, dtype=torch.float32)
+    return model.to(torch.accelerator.current_accelerator(check_available=True) or "cpu")
+
+
+def load_processor() -> ProcessorMixin:
+    # By default it would enlarge each picture and cut it into 17 tiles.
+    return transformers.AutoProcessor.from_pretrained(MODEL, size={"longest_edge": SIDE})
+
+
+def encode(processor: ProcessorMixin, prompt: str, pictures: list[Image.Image]) -> BatchFeature:
+    content = [{"type": "image"}, {"type": "text", "text": prompt}]
+    messages = [{"role": "user", "content": content}]
+    text = processor.apply_chat_template(messages, add_generation_prompt=True)
+    images = [[picture] for picture in pictures]
+    return processor(text=[text] * len(images), images=images, return_tensors="pt")
+
+
+@torch.no_grad()
+def frozen_part(model: PreTrainedModel, pixels: Tensor) -> Tensor:
+    """The tower but for its last layer. It is the costliest part, and the same in every epoch."""
+    tower = model.model.vision_model
+    side = tower.embeddings.num_patches_per_side
+    hidden = tower.embeddings(pixels, pixels.new_ones(1, side, side, dtype=torch.bool))
+    for layer in tower.encoder.layers[:-1]:
+        hidden = layer(hidden, attention_mask=None)
+    return hidden
+
+
+def answer_loss(model: PreTrainedModel, hidden: Tensor, prompt: Tensor, answer: Tensor) -> Tensor:
+    """The rest of the model, from where `frozen_part` stopped."""
+    tower = model.model.vision_model
+    hidden = tower.encoder.layers[-1](hidden, attention_mask=None)
+    picture = model.model.connector(tower.post_layernorm(hidden))
+    tokens = torch.cat([prompt, answer[:-1]])
+    embeddings = model.get_input_embeddings()(tokens)
+    embeddings[tokens == model.config.image_token_id] = picture[0]
+    output = model(inputs_embeds=embeddings[None], logits_to_keep=len(answer), use_cache=False)
+    return torch.nn.functional.cross_entropy(output.logits[0], answer)
+
+
+def train(task: Task, folder: Path) -> None:
+    transformers.set_seed(0)
+    model, processor = load_model(), load_processor()
+
+    print(f"{task.name}: drawing and encoding {PICTURES} pictures", flush=True)
+    lessons = []
+    for sample in task.samples("train", PICTURES):
+        inputs = encode(processor, task.prompt, [sample.picture]).to(model.device)
+        text = f" {sample.answer}<end_of_utterance>"  # As the chat template ends a turn.
+        answer = inputs.input_ids.new_tensor(processor.tokenizer.encode(text))
+        lessons.append((frozen_part(model, inputs.pixel_values[0]), inputs.input_ids[0], answer))
+
+    config = peft.LoraConfig(r=8, lora_alpha=16, target_modules=rf"model\.({'|'.join(TARGETS)})")
+    adapter = peft.get_peft_model(model, config)  # Puts the LoRA layers into `model` itself.
+    weights = [weight for weight in adapter.parameters() if weight.requires_grad]
+    optimizer = torch.optim.AdamW(weights, lr=1e-3, fused=True)
+    steps = task.epochs * len(lessons)
+    schedule = transformers.get_linear_schedule_with_warmup(optimizer, steps // 10, steps)
+
+    for epoch in range(1, task.epochs + 1):
+        random.shuffle(lessons)
+        mean = 0.0
+        for lesson in lessons:
+            loss = answer_loss(model, *lesson)
+            loss.backward()
+            torch.nn.utils.clip_grad_norm_(weights, 1.0)
+            optimizer.step()
+            schedule.step()
+            optimizer.zero_grad()
+            mean += loss.item() / len(lessons)
+        print(f"{task.name}: epoch {epoch} of {task.epochs}, loss {mean:.3f}", flush=True)
+
+    adapter.save_pretrained(folder)
+    processor.image_processor.save_pretrained(folder)  # So that it is served with one tile too.
+
+
+def main() -> None:
+    start = time.monotonic()
+    (OUTPUT / "pictures").mkdir(parents=True, exist_ok=True)
+    for task in TASKS:
+        train(task, OUTPUT / "adapters" / task.name)
+        for number, sample in enumerate(task.samples("show", 10)[::3], start=1):
+            sample.picture.save(OUTPUT / "pictures" / f"{task.name}-{number}.png")
+    print(f"Wrote {OUTPUT} in {time.monotonic() - start:.0f} s. Next:")
+    print(f"  lorascope serve {MODEL} --lora-dir {OUTPUT / 'adapters'}")
+
+
+if __name__ == "__main__":
+    main()
