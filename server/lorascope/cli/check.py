@@ -3,20 +3,18 @@
 import argparse
 import json
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
 
 from lorascope.cli import options
+from lorascope.cli.reports import Report, refusal, table
 from lorascope.core import format_bytes
 from lorascope.engine.environment import prepare_environment
 from lorascope.errors import AdapterRefusedError, CannotRunError, StartupError
 from lorascope.settings import EngineFlags, Settings
 from lorascope.status import Status
-
-Report = dict[str, Any]
 
 HALF_PRECISION_BYTES = 2
 
@@ -48,7 +46,7 @@ def run(arguments: argparse.Namespace, others: Sequence[str]) -> int:
     elif report["servable"]:
         print(describe(report))
     else:
-        print(f"{adapter or settings.model} would be refused:", *report["refusals"], sep="\n  ")
+        print(refusal(adapter or settings.model, report))
     return 0 if report["servable"] else 1
 
 
@@ -84,7 +82,7 @@ def _describe_model(report: Report) -> str:
         "device": f"{report['device']}, with {format_bytes(report['device_bytes'])} for the engine",
         **{use: format_bytes(size) for use, size in report["memory_bytes"].items()},
     }
-    return _table(f"{report['model']} can be served here:", rows)
+    return table(f"{report['model']} can be served here:", rows)
 
 
 def _examine_adapter(settings: Settings, flags: EngineFlags, source: str) -> Report:
@@ -141,9 +139,4 @@ def _describe_adapter(report: Report) -> str:
         "its own": ", ".join(report["own"]),
         "digest": report["digest"],
     }
-    return _table(f"{report['adapter']} can be served whole on {report['model']}:", rows)
-
-
-def _table(title: str, rows: Mapping[str, Any]) -> str:
-    lines = (f"{label:<10}{value}" for label, value in rows.items() if value != "")
-    return "\n  ".join([title, *lines])
+    return table(f"{report['adapter']} can be served whole on {report['model']}:", rows)

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Sequence
 from importlib.metadata import version
 
-from lorascope.cli import check, serve
+from lorascope.cli import check, serve, verify
 from lorascope.cli.options import dashed
 from lorascope.errors import EngineError, LorascopeError
 
@@ -19,6 +19,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     serve.add_command(commands.add_parser)
     check.add_command(commands.add_parser)
+    verify.add_command(commands.add_parser)
     words = sys.argv[1:] if argv is None else argv
     arguments, others = parser.parse_known_args([dashed(word) for word in words])
     _log_to_terminal()

@@ -1,0 +1,173 @@
+"""`lorascope verify`: the served adapter against a reference, on this machine."""
+
+import argparse
+import json
+import os
+import signal
+import sys
+import textwrap
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, redirect_stdout
+from dataclasses import asdict
+from itertools import takewhile
+from pathlib import Path
+
+from lorascope.cli import options
+from lorascope.cli.reports import Report, refusal, table
+from lorascope.engine.environment import prepare_environment
+from lorascope.errors import AdapterRefusedError, CannotRunError, EngineError, StartupError
+from lorascope.janitor import janitor
+from lorascope.settings import EngineFlags, Settings
+from lorascope.verification.verdict import TOLERANCE
+
+EXIT_CODES = {"match": 0, "mismatch": 1, "refused": 1, "inconclusive": 3}
+INTERRUPTED = 130
+REFERENCES = {"peft": "PEFT", "merged": "merged weights"}
+FINDINGS = {
+    "present": "present",
+    "missing": "MISSING",
+    "faint": "too faint to judge",
+    "unclear": "may be missing",
+}
+LOUDER = "Give --image and --prompt like those it was trained on, or more of them."
+
+
+def add_command(add_parser: Callable[..., argparse.ArgumentParser]) -> None:
+    parser = add_parser(
+        "verify",
+        help="compare a served adapter with PEFT, on this machine",
+        usage="lorascope verify MODEL ADAPTER [--image FILE...] [--prompt TEXT] [--merged MODEL] "
+        "[--json] [the flags of `serve`]",
+        epilog="--default-detail is low here unless you set it. Exits with 0 on a match, 1 on a "
+        "mismatch or a refusal, 2 on an error, and 3 if it cannot tell.",
+        allow_abbrev=False,
+    )
+    parser.add_argument(
+        "--image",
+        metavar="FILE",
+        type=Path,
+        nargs="+",
+        action="extend",
+        default=[],
+        help="pictures to ask about (default: three drawn ones)",
+    )
+    parser.add_argument(
+        "--prompt",
+        metavar="TEXT",
+        action="append",
+        default=[],
+        help="what to ask of each picture; may be repeated (default: a description)",
+    )
+    parser.add_argument(
+        "--merged", metavar="MODEL", help="compare with your own merge of the adapter instead"
+    )
+    parser.add_argument("--json", action="store_true", help="print the report as JSON")
+    options.add_flags(parser, are_listed=False)
+    parser.set_defaults(run=run)
+
+
+def run(arguments: argparse.Namespace, others: Sequence[str]) -> int:
+    adapter, settings, flags = _resolve(arguments, others)
+    try:
+        with _interruptible(), redirect_stdout(sys.stderr):
+            found = _examine(arguments, adapter, settings, flags)
+    except (AdapterRefusedError, CannotRunError) as error:
+        cause = error.__cause__ if isinstance(error.__cause__, AdapterRefusedError) else error
+        found = {"verdict": "refused", "refusals": list(cause.reasons)}
+    except EngineError as error:  # It would exit with 1, which here is a verdict.
+        raise StartupError(str(error)) from error
+    except KeyboardInterrupt:
+        return INTERRUPTED
+    report = {"model": settings.model, "adapter": adapter} | found
+    print(json.dumps(report, indent=2) if arguments.json else describe(report))
+    return EXIT_CODES[report["verdict"]]
+
+
+def _resolve(
+    arguments: argparse.Namespace, words: Sequence[str]
+) -> tuple[str, Settings, EngineFlags]:
+    """MODEL may be left out where --config, --model or a variable names it."""
+    names = list(takewhile(lambda word: not word.startswith("-"), words))
+    has_model = bool(arguments.config) or "model" in arguments
+    has_model |= bool(os.environ.keys() & {"LORASCOPE_MODEL", "LORASCOPE_CONFIG"})
+    if len(names) not in ((1, 2) if has_model else (2,)):
+        raise StartupError("Write `lorascope verify MODEL ADAPTER`, and then the flags.")
+    return names[-1], *options.resolve(arguments, [*names[:-1], *words[len(names) :]], os.environ)
+
+
+def _examine(
+    arguments: argparse.Namespace, adapter: str, settings: Settings, flags: EngineFlags
+) -> Report:
+    """Each import waits until the quicker checks before it have passed."""
+    from lorascope.verification.questions import Material
+
+    material = Material.read(arguments.image, arguments.prompt)
+    prepare_environment()
+    from lorascope.verification.subject import Subject, name_of
+
+    with janitor() as own_janitor:
+        subject = Subject.of(settings, flags, adapter, own_janitor.scratch)
+        questions = subject.questions(material)
+        from lorascope.verification.procedure import verify
+
+        outcome = verify(subject, questions, arguments.merged)
+    return {
+        "verdict": outcome.comparison.verdict,
+        "refusals": [],
+        "digest": subject.digest,
+        "device": subject.host.name,
+        "dtype": name_of(subject.dtype),
+        "reference": outcome.reference,
+        "reference_dtype": outcome.reference_dtype,
+        "questions": len(questions),
+        **asdict(outcome.comparison),
+    }
+
+
+@contextmanager
+def _interruptible() -> Iterator[None]:
+    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, before)
+
+
+def describe(report: Report) -> str:
+    if report["verdict"] == "refused":
+        return refusal(f"{report['adapter']} on {report['model']}", report)
+    reference = REFERENCES[report["reference"]]
+    rows = {
+        "served": f"on {report['device']}, in {report['dtype']}",
+        "against": f"{reference}, in {report['reference_dtype']}",
+        "over": f"{report['tokens']} tokens of the answers to {report['questions']} question(s)",
+        "effect": f"{report['effect']:7.4f}  of the adapter, in the reference",
+        "error": f"{report['error']:7.4f}  from the served adapter to the reference",
+        "noise": f"{report['noise']:7.4f}",
+    }
+    parts = {
+        name: f"{part['effect']:7.4f}  {FINDINGS[part['finding']]}"
+        for name, part in report["parts"].items()
+    }
+    return "\n".join(
+        [
+            table(f"{report['adapter']} on {report['model']}:", rows),
+            table("The effect of each part:", parts),
+            textwrap.fill(_conclusion(report, reference), 100, break_on_hyphens=False),
+        ]
+    )
+
+
+def _conclusion(report: Report, reference: str) -> str:
+    def having(finding: str) -> str:
+        return ", ".join(name for name, p in report["parts"].items() if p["finding"] == finding)
+
+    if report["verdict"] == "match":
+        but = f" Too faint to judge: {having('faint')}. {LOUDER}" if having("faint") else ""
+        return f"MATCH: the served adapter agrees with {reference}.{but}"
+    if report["verdict"] == "inconclusive":
+        what = f"these parts' effect ({having('unclear')})" if having("unclear") else "its effect"
+        return f"INCONCLUSIVE: {what} is too small against the noise to tell. {LOUDER}"
+    if having("missing"):
+        return f"MISMATCH: it is served as if these parts were missing: {having('missing')}."
+    return f"MISMATCH: the error is over {TOLERANCE:g} times the noise."

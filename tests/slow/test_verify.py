@@ -1,0 +1,104 @@
+"""`lorascope verify` on the real engine. It runs in this process, and its servers do not."""
+
+import json
+import os
+import tempfile
+from unittest import mock
+
+import psutil
+import pytest
+from safetensors.torch import load_file
+
+from lorascope.cli.main import main
+from tests.support.adapter_files import lora_pair, write_lora
+from tests.support.kinds import KINDS, lora, write_adapter
+from tests.support.merging import write_and_merge
+from tests.support.pictures import blotches
+from tests.support.tiny_families import TINY
+
+# As a sitecustomize module, this makes the server's compiler lose the projector.
+FAULT = """
+import sys
+
+if "serve" in sys.orig_argv:
+    from lorascope.normal_form.form import NormalForm
+
+    def save(self, path, whole=NormalForm.save):
+        kept = [delta for delta in self.deltas if not delta.module.startswith("projector")]
+        whole(NormalForm(kept, self.parameters), path)
+
+    NormalForm.save = save
+"""
+
+
+@pytest.fixture
+def verify(tmp_path_factory, monkeypatch, capsys):
+    """The exit code, and the report or the error. Nothing may be left behind."""
+    scratch = tmp_path_factory.mktemp("tmp")
+    monkeypatch.setattr(tempfile, "tempdir", str(scratch))
+
+    def run(*words, **environment):
+        before = set(psutil.Process().children(recursive=True))
+        with mock.patch.dict(os.environ, environment):
+            code = main(["verify", *map(str, words), "--json", "--max-num-batched-tokens=1024"])
+        assert set(psutil.Process().children(recursive=True)) <= before
+        assert not list(scratch.glob("lorascope-*"))
+        printed = capsys.readouterr()
+        return code, json.loads(printed.out) if printed.out else printed.err
+
+    return run
+
+
+@pytest.fixture(scope="module")
+def adapter(tiny_model, tmp_path_factory):
+    return write_adapter(tiny_model, KINDS["lora-and-saved"], tmp_path_factory.mktemp("a") / "all")
+
+
+def findings(report):
+    return {name: part["finding"] for name, part in report["parts"].items()}
+
+
+def test_an_adapter_on_every_part_matches_peft(verify, tiny_model, adapter, tmp_path):
+    blotches(1, (300, 200)).save(tmp_path / "photo.jpg")
+    (tmp_path / "live.yaml").write_text(f"model: {tiny_model}\ndtype: bfloat16\nhost: 0.0.0.0")
+    code, report = verify(
+        *(adapter, "--config", tmp_path / "live.yaml", "--default-detail", "high"),
+        *("--image", tmp_path / "photo.jpg", "--prompt", "What is it?", "--prompt", "Why?"),
+        LORASCOPE_API_KEY="for-clients",
+    )
+    assert (code, report["verdict"], report["reference"]) == (0, "match", "peft"), report
+    assert (report["dtype"], report["questions"], report["tokens"]) == ("bfloat16", 2, 32)
+    parts = ["language", "embedding", "head", "tower", "projector"]
+    assert findings(report) == dict.fromkeys(parts, "present")
+
+
+def test_a_server_that_drops_the_projector_fails(verify, tiny_model, adapter, tmp_path):
+    (tmp_path / "sitecustomize.py").write_text(FAULT)
+    code, report = verify(tiny_model, adapter, "--dtype", "float32", PYTHONPATH=str(tmp_path))
+    assert (code, report["verdict"]) == (1, "mismatch"), report
+    assert [name for name, found in findings(report).items() if found == "missing"] == ["projector"]
+    assert report["parts"]["projector"]["error_without"] < report["error"] / 100
+
+
+def test_internvl_matches_merged_weights(verify, tmp_path):
+    model = TINY["internvl-internlm2"].write(tmp_path / "model")
+    # One part, since each further one takes an engine.
+    write_and_merge(load_file(model / "model.safetensors"), lora(["qkv", "fc1"]), tmp_path / "a")
+    code, report = verify(model, tmp_path / "a", "--dtype", "float32", "--max-model-len", 4096)
+    assert (code, report["verdict"], report["reference"]) == (0, "match", "merged"), report
+    assert findings(report) == {"tower": "present"}
+
+
+def test_what_stops_it_before_any_engine(verify, tiny_model, adapter, tmp_path):
+    code, report = verify(tiny_model, write_lora(tmp_path, lora_pair("elsewhere", 4, 4)))
+    assert (code, report["verdict"]) == (1, "refused")
+    assert report["refusals"][0] == "Only 0 of its 2 tensors match."
+    for flags, cause in {
+        ("--imagee", "a.png"): "There is no flag or config key --imagee.",
+        ("--merged", "./gone"): "There is no folder ./gone",
+        ("--prompt", "word " * 5000): "shorten it, or raise --max-model-len",
+    }.items():
+        code, message = verify(tiny_model, adapter, *flags)
+        assert code == 2
+        assert cause in message
+        assert "Serving" not in message

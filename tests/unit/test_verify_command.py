@@ -1,0 +1,91 @@
+"""What `lorascope verify` says without an engine: bad input, and the wording of a report."""
+
+import json
+import os
+from unittest import mock
+
+import pytest
+
+from lorascope.cli.main import main
+from lorascope.cli.verify import describe
+from lorascope.errors import StartupError
+from lorascope.verification.questions import MAX_EDGE, Material
+from tests.support.pictures import blotches, encoded
+
+
+@pytest.fixture(autouse=True)
+def _files(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "good.png").write_bytes(encoded(blotches(1)))
+    (tmp_path / "cut.png").write_bytes(encoded(blotches(1))[:200])
+    (tmp_path / "scan.png").write_text("%PDF-1.7")
+    (tmp_path / "empty").mkdir()
+    with mock.patch.dict(os.environ):
+        yield
+
+
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [
+        (["m"], "Write `lorascope verify MODEL ADAPTER`"),
+        (["m", "a", "b"], "Write `lorascope verify MODEL ADAPTER`"),
+        (["m", "a", "--image", "good.png", "gone.png"], "gone.png (No such file"),
+        (["m", "a", "--image", "empty"], "empty (Is a directory"),
+        (["m", "a", "--image", "scan.png"], "scan.png. The data is a PDF"),
+        (["m", "a", "--image", "cut.png"], "cut.png. The PNG file is truncated"),
+        (["m", "a", "--image", *["good.png"] * 33, "--prompt=a", "--prompt=b"], "limit is 64"),
+        (["m", "a", "--prompt", " "], "--prompt is empty"),
+        (["m", "a", "--prompt", "\udcff"], "give it in UTF-8"),
+        (["m", "a", "--default-detail", "some"], "--default-detail cannot be 'some'"),
+        (["m", "./gone"], "There is no folder ./gone"),
+        (["./gone", "--model", "m"], "There is no folder ./gone"),
+    ],
+)
+def test_bad_input_is_an_error_with_its_cause(words, cause, capsys):
+    assert main(["verify", *words]) == 2
+    printed = capsys.readouterr()
+    assert cause in printed.err
+    assert not printed.out
+
+
+def test_a_folder_with_no_adapter_is_refused(capsys):
+    assert main(["verify", "m", "empty", "--json"]) == 1
+    report = json.loads(capsys.readouterr().out)
+    assert report["verdict"] == "refused"
+    assert "has no adapter_config.json" in report["refusals"][0]
+
+
+def test_a_photo_is_turned_upright_and_shrunk(tmp_path):
+    photo = blotches(2, (4400, 2200))
+    exif = photo.getexif()
+    exif[0x0112] = 6
+    photo.save(tmp_path / "photo.jpg", exif=exif)
+    material = Material.read([tmp_path / "photo.jpg"], ["One?", "Two?"])
+    assert material.pictures[0].size == (MAX_EDGE // 2, MAX_EDGE)
+    asked = [(q.prompt, q.picture.pixels.size) for q in material.with_pictures(512)]
+    assert asked == [("One?", (256, 512)), ("Two?", (256, 512))]
+    with pytest.raises(StartupError, match="takes no pictures"):
+        material.as_text()
+
+
+@pytest.mark.parametrize(
+    ("verdict", "finding", "conclusion"),
+    [
+        (
+            "match",
+            "faint",
+            "MATCH: the served adapter agrees with PEFT. Too faint to judge: tower.",
+        ),
+        ("mismatch", "missing", "MISMATCH: it is served as if these parts were missing: tower."),
+        ("mismatch", "present", "MISMATCH: the error is over 4 times the noise."),
+        ("inconclusive", "faint", "INCONCLUSIVE: its effect is too small"),
+        ("inconclusive", "unclear", "INCONCLUSIVE: these parts' effect (tower) is too small"),
+    ],
+)
+def test_the_conclusion_names_the_part(verdict, finding, conclusion):
+    report = dict.fromkeys(["model", "adapter", "device", "dtype", "reference_dtype"], "x")
+    report |= dict.fromkeys(["tokens", "questions", "effect", "error", "noise"], 1)
+    parts = {"tower": {"finding": finding, "effect": 1}}
+    assert conclusion in describe(
+        report | {"verdict": verdict, "reference": "peft", "parts": parts}
+    )
