@@ -72,8 +72,8 @@ class Routes:
         gauge("image_cache_bytes", "Prepared images held.", lambda: images.cache.size)
         gauge("adapters", "Adapters in service.", lambda: len(adapters))
         gauge("refused_adapters", "Folders whose content is refused.", lambda: len(watcher.refused))
-        length = pipeline.engine.max_model_len
-        base = BaseModelCard(settings.base_names, settings.model, length, int(time.time()))
+        length, now = pipeline.engine.max_model_len, int(time.time())
+        base = BaseModelCard(settings.base_names, settings.model, length, now, pipeline.style)
         return cls(pipeline, base, watcher.folders, status, requests, metrics)
 
     async def chat(self, channel: Channel) -> None:

@@ -7,7 +7,10 @@ from typing import Literal
 from pydantic import Field
 from typing_extensions import TypedDict
 
+from lorascope.adapters.compiler import CompiledAdapter
 from lorascope.adapters.registry import Version
+from lorascope.normal_form.naming import Part
+from lorascope.prompts.style import PromptStyle
 from lorascope.protocol.parsing import Body
 
 MAX_PATH_LENGTH = 4096
@@ -29,6 +32,16 @@ class BaseModelCard:
     root: str
     max_model_len: int
     created: int
+    style: PromptStyle
+
+
+class Changes(TypedDict):
+    """What an adapter changes, under the keys of `lorascope check --json`."""
+
+    kind: str
+    rank: int
+    tensors: dict[str, int]
+    own: list[str]
 
 
 class ModelCard(TypedDict):
@@ -40,11 +53,26 @@ class ModelCard(TypedDict):
     parent: str | None
     max_model_len: int
     digest: str | None
+    changes: Changes | None
 
 
 class ModelList(TypedDict):
     object: Literal["list"]
     data: list[ModelCard]
+
+
+def changes(adapter: CompiledAdapter, base: PromptStyle) -> Changes:
+    own = {
+        "chat template": adapter.style.template.source != base.template.source,
+        "end token": adapter.style.stop_token_ids != base.stop_token_ids,
+        "image size": bool(adapter.style.image_options),
+    }
+    return {
+        "kind": adapter.kind,
+        "rank": adapter.rank,
+        "tensors": {part.value: adapter.tensors.get(part, 0) for part in Part},
+        "own": [name for name, is_own in own.items() if is_own],
+    }
 
 
 def model_card(name: str, base: BaseModelCard, version: Version | None) -> ModelCard:
@@ -57,6 +85,7 @@ def model_card(name: str, base: BaseModelCard, version: Version | None) -> Model
         "parent": base.names[0] if version else None,
         "max_model_len": base.max_model_len,
         "digest": version.compiled.digest if version else None,
+        "changes": changes(version.compiled, base.style) if version else None,
     }
 
 
