@@ -10,6 +10,7 @@ from lorascope.api.access import Access
 from lorascope.api.errors import error_response
 from lorascope.api.observation import Observation
 from lorascope.api.openapi import Operation, document
+from lorascope.api.page_files import PageFiles
 from lorascope.api.routes import Routes
 from lorascope.api.transport import Endpoint
 from lorascope.errors import LorascopeError
@@ -74,4 +75,4 @@ def create_application(routes: Routes, keys: Keys, is_loopback_only: bool) -> AS
             settings.allow_credentials,
             expose_headers=EXPOSED_HEADERS,
         )
-    return Observation(app, routes.metrics, frozenset(each.path for each in operations))
+    return PageFiles(Observation(app, routes.metrics, frozenset(each.path for each in operations)))

@@ -1,4 +1,4 @@
-"""Answers probes from a thread, while the main one imports vLLM and loads the weights."""
+"""Answers probes and serves the page from a thread, while the main one starts the engine."""
 
 import socket
 import threading
@@ -7,9 +7,10 @@ from dataclasses import dataclass
 import uvicorn
 from fastapi import Request, Response
 from fastapi.responses import PlainTextResponse
-from starlette.types import Receive, Scope, Send
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from lorascope.api.errors import error_response
+from lorascope.api.page_files import PageFiles
 from lorascope.api.server import configure
 from lorascope.errors import NotReadyError
 from lorascope.settings import Settings
@@ -18,8 +19,11 @@ from lorascope.status import Status
 
 class StandIn:
     def __init__(self, listener: socket.socket, settings: Settings, status: Status) -> None:
+        app: ASGIApp = _Probes(status)
+        if not settings.headless:  # Such a node never gets the API that the page waits for.
+            app = PageFiles(app, connection="close")
         # Not uvloop, whose handlers of child processes belong to the main thread's loop.
-        config = configure(_Probes(status), settings, loop="asyncio", timeout_graceful_shutdown=1)
+        config = configure(app, settings, loop="asyncio", timeout_graceful_shutdown=1)
         self._server = uvicorn.Server(config)
         self._thread = threading.Thread(
             target=self._server.run, args=([listener.dup()],), name="stand-in", daemon=True

@@ -1,0 +1,29 @@
+// What an adapter changes, from its card in /v1/models.
+
+import { counted, element } from "./dom.js";
+
+// In the order in which a picture passes through them.
+const PARTS = {
+  tower: "vision tower",
+  projector: "projector",
+  embedding: "embedding",
+  language: "language model",
+  head: "head",
+  other: "other layers",
+};
+
+export function kindOf({ changes }) {
+  if (!changes) return "Base model";
+  return changes.rank ? `${changes.kind}, rank ${changes.rank}` : changes.kind;
+}
+
+export function changesOf({ changes }) {
+  const tag = (text, title = "") => element("li", { title }, text);
+  const parts = Object.entries(PARTS).filter(([part]) => changes?.tensors[part]);
+  return element(
+    "ul",
+    { className: "tags", ariaLabel: "What it changes" },
+    ...parts.map(([part, name]) => tag(name, counted(changes.tensors[part], "tensor"))),
+    ...(changes?.own ?? []).map((name) => tag(`its own ${name}`)),
+  );
+}

@@ -1,0 +1,90 @@
+// One model's answer as it arrives, with its token counts and its speed.
+
+import { changesOf, kindOf } from "./changes.js";
+import { counted, element } from "./dom.js";
+
+const MIN_TIMED_MS = 50; // Tokens that arrive in one burst say nothing of the speed.
+const OUTCOMES = { answered: "Done", stopped: "Stopped", failed: "Failed" };
+const IMAGE_HEADERS = {
+  "x-lorascope-reduced-images": "made smaller to fit",
+  "x-lorascope-dropped-images": "left out, being over the server's limit",
+};
+
+export class Column {
+  #state = element("span", { className: "state" }, "Queued");
+  #text = element("pre", { className: "answer", dir: "auto" });
+  #notes = element("div", { className: "notes" });
+  #figures = element("dl", { className: "figures" });
+  #prompt = element("p", { className: "hint" });
+  #sentAt;
+  #first; // The time and the token count of the first chunk.
+
+  constructor(card) {
+    this.model = card.id;
+    this.article = element(
+      "article",
+      { className: "card", ariaLabel: card.id, ariaBusy: "true" },
+      element(
+        "header",
+        {},
+        element("h3", {}, card.id),
+        element("p", { className: "row hint" }, kindOf(card), this.#state),
+        changesOf(card),
+      ),
+      element("div", {}, this.#text, this.#notes),
+      element("footer", {}, this.#figures, this.#prompt),
+    );
+  }
+
+  begin() {
+    this.#sentAt = performance.now();
+    this.#state.textContent = "Reading";
+  }
+
+  noteHeaders(headers) {
+    for (const [name, fate] of Object.entries(IMAGE_HEADERS)) {
+      const count = Number(headers.get(name));
+      if (count) this.#note(`${counted(count, "picture")} ${fate}.`);
+    }
+  }
+
+  add({ choices: [choice], usage }) {
+    if (!choice) return; // The last chunk only repeats the usage.
+    this.#state.textContent = "Writing";
+    this.#text.append(choice.delta.content ?? "");
+    this.#measure(usage);
+    if (choice.stop_reason === "repetition_detected") this.#note("Cut off, since it was looping.");
+    else if (choice.finish_reason === "length") this.#note("Cut off at the token limit.");
+  }
+
+  end(outcome, message) {
+    if (message) this.#note(message);
+    this.#state.textContent = OUTCOMES[outcome];
+    this.article.classList.add(outcome);
+    this.article.ariaBusy = "false";
+    return outcome;
+  }
+
+  #note(text) {
+    this.#notes.append(element("p", {}, text));
+  }
+
+  #measure({ completion_tokens: tokens, prompt_tokens, prompt_tokens_details: details }) {
+    const now = performance.now();
+    const first = (this.#first ??= { at: now, tokens });
+    const speed = (1000 * (tokens - first.tokens)) / (now - first.at);
+    const figures = {
+      Tokens: String(tokens),
+      "Tokens/s": now - first.at < MIN_TIMED_MS ? "–" : speed.toFixed(1),
+      "First token": `${((first.at - this.#sentAt) / 1000).toFixed(2)} s`,
+    };
+    this.#figures.replaceChildren(
+      ...Object.entries(figures).map(([name, value]) =>
+        element("div", {}, element("dt", {}, name), element("dd", {}, value)),
+      ),
+    );
+    this.#prompt.textContent =
+      `${counted(prompt_tokens, "prompt token")}: ` +
+      `${details.image_tokens} image, ${details.cached_tokens} cached`;
+  }
+}

@@ -1,0 +1,68 @@
+// The request that was last asked: as the model got it, and as code.
+
+import { BASE_URL, hasKey, render } from "./api.js";
+import { byId, counted, element } from "./dom.js";
+import { chatBody } from "./request.js";
+import { curl, python } from "./snippets.js";
+
+const inspected = byId("inspected");
+const prompt = byId("prompt");
+let asked;
+let rendering;
+
+export function inspect(request, cards) {
+  const before = inspected.value;
+  asked = request;
+  inspected.replaceChildren(
+    ...cards.map(({ id }) => element("option", { value: id, selected: id === before }, id)),
+  );
+  byId("inspector").hidden = false;
+  showAll();
+}
+
+function showAll() {
+  for (const [id, write] of Object.entries({ curl, python })) {
+    byId(id).querySelector("pre").textContent = write(asked, inspected.value, BASE_URL, hasKey());
+  }
+  showPrompt();
+}
+
+/** Only while it is open, since the pictures are sent again for it. */
+async function showPrompt() {
+  rendering?.abort();
+  if (!prompt.open) return;
+  const { signal } = (rendering = new AbortController());
+  const [text, caption] = prompt.querySelectorAll("pre, p");
+  text.textContent = "";
+  caption.textContent = "Rendering…";
+  try {
+    const reply = await render(chatBody(asked, inspected.value), signal);
+    const total = counted(reply.token_ids.length, "token");
+    const shares = reply.image_tokens.join(" + ") || "none";
+    text.textContent = reply.text;
+    caption.textContent = `${total}, ${shares} for pictures. Family: ${reply.family}.`;
+  } catch (error) {
+    if (!signal.aborted) caption.textContent = error.message;
+  }
+}
+
+async function copy({ currentTarget: button }) {
+  const code = button.nextElementSibling;
+  try {
+    await navigator.clipboard.writeText(code.textContent);
+    button.textContent = "Copied";
+  } catch {
+    // Plain HTTP has no clipboard, except on localhost.
+    getSelection().selectAllChildren(code);
+    button.textContent = document.execCommand("copy") ? "Copied" : "Selected";
+  }
+  byId("copied").textContent = button.textContent;
+  setTimeout(() => {
+    button.textContent = "Copy";
+    byId("copied").textContent = "";
+  }, 2000);
+}
+
+inspected.addEventListener("change", showAll);
+prompt.addEventListener("toggle", showPrompt);
+for (const button of document.querySelectorAll(".copy")) button.addEventListener("click", copy);

@@ -1,0 +1,54 @@
+"""Serving the page's files. They hold no data, so they need neither a key nor an engine."""
+
+from importlib.resources import files
+from pathlib import PurePath
+
+from starlette.responses import Response
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+# Not `mimetypes`, which follows the machine's own tables.
+MEDIA_TYPES = {
+    ".html": "text/html",
+    ".css": "text/css",
+    ".js": "text/javascript",
+    ".svg": "image/svg+xml",
+}
+POLICY = (
+    "default-src 'none'",
+    "script-src 'self'",
+    "style-src 'self'",
+    "connect-src 'self'",
+    "img-src 'self' blob:",
+    "base-uri 'none'",
+    "form-action 'none'",
+    "frame-ancestors 'none'",
+    # With these two, the browser refuses to read any string as markup.
+    "require-trusted-types-for 'script'",
+    "trusted-types 'none'",
+)
+HEADERS = {
+    "content-security-policy": "; ".join(POLICY),
+    "x-content-type-options": "nosniff",
+    "cache-control": "no-cache",  # An upgrade must not mix old modules with new ones.
+}
+
+
+class PageFiles:
+    """Answers for `/` and for the files in `/page/`, and leaves all else to `app`."""
+
+    def __init__(self, app: ASGIApp, **headers: str) -> None:
+        self._app = app
+        self._headers = HEADERS | headers
+        self._files = {
+            f"/page/{file.name}": (file.read_bytes(), media_type)
+            for file in (files("lorascope.api") / "page").iterdir()
+            if (media_type := MEDIA_TYPES.get(PurePath(file.name).suffix))
+        }
+        self._files["/"] = self._files.pop("/page/index.html")
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        app = self._app
+        if scope["path"] in self._files and scope["method"] in ("GET", "HEAD"):
+            content, media_type = self._files[scope["path"]]
+            app = Response(content, headers=self._headers, media_type=media_type)
+        await app(scope, receive, send)
