@@ -30,8 +30,8 @@ lint: install
 unit: install
 	$(BIN)/pytest tests/unit
 
-test: install  ## The unit tests, and every feature on the real engine
-	$(BIN)/pytest tests/unit tests/engine
+test: install  ## The unit tests, the page in Chromium, and every feature on the real engine
+	$(BIN)/pytest tests/unit tests/browser tests/engine
 
 test-all: test  ## Also the tests that each need an engine of their own
 	$(BIN)/pytest tests/slow

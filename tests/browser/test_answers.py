@@ -1,0 +1,128 @@
+"""Asking several models at once."""
+
+import re
+
+from playwright.sync_api import expect
+
+from lorascope.errors import EngineError
+from tests.support.pictures import blotches, encoded
+from tests.support.scripted import FOREVER
+from tests.support.server import eventually
+
+MARKUP = "<img src=x onerror=alert(1)><b>**bold**</b> &amp;"
+
+
+def test_each_model_answers_in_its_own_column_with_its_counts(tab, engine, spell):
+    texts = {"base": "A shop.", "dials": "  42\n\nünï 🙂", "receipts": '{"total": 7}'}
+    engine.script, engine.scripts = spell(texts["base"]), {n: spell(t) for n, t in texts.items()}
+    tab.choose({"a.png": encoded(blotches(1))})
+    tab.ask()
+
+    expect(tab.progress).to_have_text("3 answered")
+    assert {model: tab.answer(model).text_content() for model in texts} == texts
+    assert tab.figures("dials")["Tokens"] == str(len(spell(texts["dials"])))
+    length = engine.submitted[0][0].length
+    expect(tab.column("dials")).to_contain_text(f"{length} prompt tokens: 10 image, 0 cached")
+    expect(tab.column("dials")).to_contain_text("Cut off at the token limit.")
+    boxes = [tab.column(model).bounding_box() for model in texts]
+    assert len({box["y"] for box in boxes}) == 1
+
+
+def test_the_speed_leaves_out_the_wait_for_the_first_chunk(tab):
+    figures = tab.page.evaluate("""async () => {
+        const { Column } = await import("./page/column.js");
+        const column = new Column({ id: "timed" });
+        performance.now = () => 1000;
+        column.begin();
+        for (const [now, completion_tokens] of [[3500, 3], [5500, 24]]) {
+            performance.now = () => now;
+            const usage = { completion_tokens, prompt_tokens: 1, prompt_tokens_details: {} };
+            column.add({ choices: [{ delta: {} }], usage });
+        }
+        return [...column.article.querySelectorAll("dd")].map((each) => each.textContent);
+    }""")
+    assert figures == ["24", "10.5", "2.50 s"]
+
+
+def test_one_column_fails_and_another_streams_on_until_stopped(tab, engine, spell):
+    engine.scripts = {
+        "dials": [*spell("Half"), EngineError(MARKUP)],
+        "receipts": [*spell("So far"), FOREVER],
+    }
+    tab.ask()
+    expect(tab.column("dials")).to_contain_text(f"Half{MARKUP}")
+    expect(tab.column("base")).to_contain_text("Done")
+    expect(tab.answer("receipts")).to_have_text("So far")
+    expect(tab.column("receipts")).to_have_attribute("aria-busy", "true")
+
+    tab.button("Stop").click()
+    expect(tab.progress).to_have_text("1 answered, 1 failed, 1 stopped")
+    expect(tab.answer("receipts")).to_have_text("So far")
+    expect(tab.button("Ask")).to_be_focused()
+    eventually(lambda: not engine.running)
+
+
+def test_asking_again_ends_the_answers_before(tab, engine, spell):
+    engine.script = [*spell("Old"), FOREVER]
+    tab.ask()
+    expect(tab.page.locator("article pre")).to_have_text(["Old"] * 3)
+    engine.script = spell("New")
+    tab.ask()
+    expect(tab.progress).to_have_text("3 answered")
+    expect(tab.page.locator("article pre")).to_have_text(["New"] * 3)
+    eventually(lambda: not engine.running)
+
+
+def test_more_models_than_connections_take_turns(serve, blank_tab, engine, spell):
+    tab = blank_tab.open(serve(*"abcdef").url)
+    for name in "abcdef":
+        tab.box(name).check()
+    engine.script = [*spell("On"), FOREVER]
+    tab.ask()
+    expect(tab.page.locator(".state")).to_have_text(["Writing"] * 5 + ["Queued"] * 2)
+    expect(tab.unfold("Rendered prompt")).to_contain_text("Hi")  # A connection is still free.
+    tab.button("Stop").click()
+    expect(tab.progress).to_have_text("7 stopped")
+    assert len(engine.submitted) == 5
+
+    engine.script = spell("Off")
+    tab.ask()
+    expect(tab.progress).to_have_text("7 answered")
+
+
+def test_the_settings_reach_the_engine(tab, engine):
+    tab.unfold("System prompt").get_by_role("textbox").fill("Be brief.")
+    tab.field("Max tokens").fill("7")
+    tab.field("Temperature").fill("0.35")
+    tab.field("Detail").select_option("low")
+    tab.choose({"a.png": encoded(blotches(1))})
+    with tab.page.expect_request("**/completions") as sent:
+        tab.ask()
+    expect(tab.progress).to_have_text("3 answered")
+    prompt, sampling, _ = engine.submitted[0]
+    assert (sampling.max_tokens, sampling.temperature) == (7, 0.35)
+    assert re.search("system.*Be brief.*user", prompt.text, re.DOTALL | re.IGNORECASE)
+    assert sent.value.post_data_json["messages"][1]["content"][0]["image_url"]["detail"] == "low"
+
+
+def test_it_says_what_is_missing(tab, engine):
+    tab.ask("")
+    expect(tab.notices).to_have_text("Write a question, or add a picture.")
+    for box in tab.models.all():
+        box.uncheck()
+    tab.ask()
+    expect(tab.notices).to_have_text("Pick at least one model.")
+    assert engine.submitted == []
+
+
+def test_markup_is_only_ever_text(serve, blank_tab, engine, spell):
+    tab = blank_tab.open(serve(MARKUP).url)
+    engine.script = spell(MARKUP)
+    tab.choose({MARKUP: encoded(blotches(1)), f"{MARKUP}.txt": b"words"})
+    expect(tab.notices).to_contain_text(f"{MARKUP}.txt was not added.")
+    expect(tab.pictures).to_contain_text([MARKUP])
+    tab.ask(MARKUP)
+    expect(tab.answer(MARKUP)).to_have_text(MARKUP)
+    for title in ("Rendered prompt", "curl", "Python"):
+        expect(tab.unfold(title)).to_contain_text(MARKUP)
+    expect(tab.page.locator("img[src=x], b:text-is('**bold**')")).to_have_count(0)

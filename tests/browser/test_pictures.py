@@ -1,0 +1,92 @@
+"""Getting pictures into the page, and out again."""
+
+import base64
+import io
+
+import pillow_heif
+from playwright.sync_api import expect
+
+from lorascope.api.transport import MAX_BODY_BYTES
+from lorascope.core import ImageBudget
+from tests.support.pictures import blotches, encoded
+
+PNG = encoded(blotches(1))
+TRANSFER = """(bytes) => {
+    const transfer = new DataTransfer();
+    transfer.items.add(new File([new Uint8Array(bytes)], "dropped.png", { type: "image/png" }));
+    return transfer;
+}"""
+
+
+def sent_by_asking(tab):
+    with tab.page.expect_request("**/completions") as sent:
+        tab.ask()
+    *parts, _ = sent.value.post_data_json["messages"][0]["content"]
+    return [base64.b64decode(part["image_url"]["url"].partition(",")[2]) for part in parts]
+
+
+def test_chosen_dropped_pasted_and_removed(tab):
+    page, second = tab.page, encoded(blotches(2))
+    tab.choose({"image.png": PNG, "unwanted.png": encoded(blotches(3))})
+    page.dispatch_event("h1", "drop", {"dataTransfer": page.evaluate_handle(TRANSFER, [*second])})
+    page.context.grant_permissions(["clipboard-read", "clipboard-write"])
+    page.evaluate(
+        f"""(bytes) => navigator.clipboard.write(
+            [new ClipboardItem({{ "image/png": ({TRANSFER})(bytes).files[0] }})])""",
+        [*PNG],
+    )
+    page.keyboard.press("ControlOrMeta+V")
+    tab.button("Remove unwanted.png").click()
+
+    expect(tab.pictures.get_by_role("link")).to_have_text(
+        ["image.png", "dropped.png", "image-2.png"]
+    )
+    expect(tab.pictures.locator("img").first).to_have_js_property("naturalWidth", 96)
+    *unchanged, pasted = sent_by_asking(tab)
+    assert unchanged == [PNG, second]
+    with page.expect_download() as saving:
+        page.get_by_role("link", name="image-2.png").click()
+    saved = saving.value
+    assert (saved.suggested_filename, saved.path().read_bytes()) == ("image-2.png", pasted)
+
+
+def test_the_server_says_what_is_a_picture(tab):
+    heic = io.BytesIO()
+    pillow_heif.from_pillow(blotches(1)).save(heic)
+    tab.choose({"bill.png": b"%PDF-1.7", "phone.heic": heic.getvalue()})
+    expect(tab.notices).to_contain_text("bill.png was not added. The data is a PDF document")
+    expect(tab.pictures).to_contain_text(["No preview"])
+    assert sent_by_asking(tab) == [heic.getvalue()]
+    expect(tab.progress).to_have_text("3 answered")
+
+
+def test_a_model_that_takes_no_pictures(serve, blank_tab, engine):
+    engine.budget = ImageBudget(count=0, tokens=0)
+    tab = blank_tab.open(serve().url)
+    tab.choose({"a.png": PNG})
+    expect(tab.notices).to_contain_text("a.png was not added. This model takes no images")
+    tab.ask()
+    expect(tab.progress).to_have_text("1 answered")
+
+
+def test_too_many_for_the_page_and_for_the_server(tab):
+    tab.choose({f"{number}.png": PNG for number in range(34)})
+    expect(tab.notices).to_have_text("The page takes 32 pictures, and left out 2 more.")
+    tab.ask()
+    expect(tab.progress).to_have_text("3 failed")
+    expect(tab.column("base")).to_contain_text("has 32 images")
+
+
+def test_those_that_the_server_leaves_out_are_reported(serve, blank_tab):
+    tab = blank_tab.open(serve(drop_oldest_images=True).url)
+    tab.choose({f"{number}.png": PNG for number in range(4)})
+    tab.ask()
+    expect(tab.column("base")).to_contain_text("1 picture left out")
+
+
+def test_a_file_that_no_body_could_hold_is_not_sent(tab, tmp_path):
+    with (tmp_path / "film.mov").open("wb") as file:
+        file.truncate(MAX_BODY_BYTES * 3 // 4)
+    tab.page.get_by_label("Choose pictures").set_input_files(file.name)
+    expect(tab.notices).to_contain_text("film.mov was not added. The limit is 90 MiB")
+    expect(tab.pictures).to_have_count(0)

@@ -1,0 +1,95 @@
+"""The machine's own Chromium, and the page as a user handles it."""
+
+import os
+import shutil
+from contextlib import contextmanager
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+FLAGS = (
+    *("--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync"),
+    *("--disable-background-networking", "--disable-component-update"),
+)
+PATIENCE_MS = 30_000
+
+
+@contextmanager
+def chromium():
+    """Playwright runs an event loop in this thread meanwhile, so `asyncio.run` cannot."""
+    path = shutil.which("chromium") or shutil.which("chromium-browser")
+    if path is None:
+        give_up = pytest.fail if os.environ.get("REQUIRE_CHROMIUM") else pytest.skip
+        give_up("There is no chromium on the PATH: install Debian's package of that name.")
+    expect.set_options(timeout=PATIENCE_MS)
+    with (
+        sync_playwright() as playwright,
+        playwright.chromium.launch(executable_path=path, args=FLAGS) as browser,
+    ):
+        yield browser
+
+
+@contextmanager
+def new_tab(browser, **options):
+    """On leaving, checks that no script has failed and that the page kept to its policy."""
+    faults = []
+    with browser.new_context(**options) as context:
+        page = context.new_page()
+        page.on("pageerror", faults.append)
+        page.on("console", lambda line: "Security Policy" in line.text and faults.append(line.text))
+        yield Tab(page)
+    assert faults == []
+
+
+class Tab:
+    def __init__(self, page):
+        self.page = page
+        self.connection = page.get_by_role("banner").get_by_role("status")
+        self.progress = page.get_by_role("region", name="Answers").get_by_role("status")
+        self.notices = page.get_by_role("alert")
+        self.models = page.get_by_role("checkbox")
+        self.pictures = page.get_by_role("list", name="Pictures").get_by_role("listitem")
+
+    def open(self, url):
+        self.page.goto(url)
+        expect(self.connection).to_have_text("Ready")
+        return self
+
+    def come_back(self):
+        """As from another window, which spares the wait for the next poll."""
+        self.page.evaluate("dispatchEvent(new Event('focus'))")
+
+    def field(self, label):
+        return self.page.get_by_label(label, exact=True)
+
+    def button(self, name):
+        return self.page.get_by_role("button", name=name, exact=True)
+
+    def box(self, model):
+        name = self.page.locator("b").and_(self.page.get_by_text(model, exact=True))
+        return self.page.locator("label", has=name).get_by_role("checkbox")
+
+    def choose(self, files):
+        """From their names to their contents."""
+        chosen = [{"name": name, "mimeType": "", "buffer": data} for name, data in files.items()]
+        self.page.get_by_label("Choose pictures").set_input_files(chosen)
+
+    def ask(self, question="Hi"):
+        self.page.get_by_role("textbox", name="Question").fill(question)
+        self.button("Ask").click()
+
+    def column(self, model):
+        return self.page.get_by_role("article", name=model, exact=True)
+
+    def answer(self, model):
+        return self.column(model).locator("pre")
+
+    def figures(self, model):
+        names, values = (self.column(model).locator(t).all_text_contents() for t in ("dt", "dd"))
+        return dict(zip(names, values, strict=True))
+
+    def unfold(self, title):
+        """Opens a part of the inspector, and returns it."""
+        part = self.page.locator("details", has=self.page.get_by_text(title, exact=True))
+        part.locator("summary").click()
+        return part
