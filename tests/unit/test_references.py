@@ -13,6 +13,7 @@ from lorascope.engine.preflight import Host
 from lorascope.families.catalog import built_in
 from lorascope.normal_form.naming import Naming, Part
 from lorascope.verification.client import Answer, Vocabulary, scores_of
+from lorascope.verification.merged_reference import MergedReference
 from lorascope.verification.merging import Merger
 from lorascope.verification.peft_reference import PeftReference
 from lorascope.verification.questions import Question, Sample
@@ -42,6 +43,18 @@ def same_logits(tiny_model):
         torch.testing.assert_close(model(**inputs).logits, expected, atol=1e-3, rtol=0)
 
     return check
+
+
+def subject_of(model, adapter, style, **others):
+    return SimpleNamespace(
+        checkpoint=Checkpoint(Location(str(model))),
+        adapter=adapter,
+        naming=Naming(style.family.modules),
+        style=style,
+        base_style=style,
+        host=Host("CPU", 2**40, is_cpu=True),
+        **others,
+    )
 
 
 def tuning_of(folder, model):
@@ -101,19 +114,36 @@ def test_an_answer_is_scored_as_with_the_models_own_processor(family, tmp_path):
     *prompt, a, b = inputs.input_ids[0].tolist()
     steps = [dict(enumerate(row.tolist())) for row in rows]
     answers = [Answer(Question("", Sample(PICTURE)), prompt, (a, b, b), steps)]
-    subject = SimpleNamespace(
-        checkpoint=Checkpoint(Location(str(model))),
-        adapter=adapter,
-        naming=Naming(style.family.modules),
-        style=style,
-        base_style=style,
-        host=Host("CPU", 2**40, is_cpu=True),
-        image_options=lambda _: {},
-    )
+    subject = subject_of(model, adapter, style, image_options=lambda _: {})
     expected = PeftReference.of(subject).expect(answers, answers)
     assert distance(scores_of(answers), expected.whole) < 1e-4
     assert set(expected.without) == {Part.LANGUAGE, Part.HEAD, Part.TOWER}
     assert all(distance(expected.whole, other) > 1e-3 for other in expected.without.values())
+
+
+@pytest.mark.parametrize("is_users", [False, True], ids=["ours", "the user's"])
+def test_each_part_of_a_merge_is_undone_in_turn(is_users, tmp_path, monkeypatch):
+    model = TINY["internvl-qwen2"].write(tmp_path / "model")
+    base, style = load_file(model / "model.safetensors"), style_of(model)
+    exact = write_and_merge(base, lora(["down_proj", "mlp1.1"]), tmp_path / "adapter")
+    users = TINY["internvl-qwen2"].write(tmp_path / "users")
+    save_file({name: t.bfloat16() for name, t in exact.items()}, users / "model.safetensors")
+    watched = ["language_model.model.layers.1.mlp.down_proj.weight", "mlp1.1.weight"]
+
+    def shares_applied(_, folder, answers):
+        """In an engine's place: how much of each watched change the folder holds."""
+        tensors = Checkpoint(Location(folder)).read_weights()
+        changes = [(tensors[n].float() - base[n], exact[n] - base[n]) for n in watched]
+        return {(0, ()): dict(enumerate(float((a * b).sum() / (b * b).sum()) for a, b in changes))}
+
+    monkeypatch.setattr(MergedReference, "_scores", shares_applied)
+    subject = subject_of(model, tmp_path / "adapter", style, scratch=tmp_path, dtype=torch.bfloat16)
+    expected = MergedReference.of(subject, str(users) if is_users else None).expect([], [])
+    shares = {part: list(scores[0, ()].values()) for part, scores in expected.without.items()}
+    one = pytest.approx(1, abs=0.01)
+    assert list(expected.whole[0, ()].values()) == [one, one]
+    assert shares == {Part.LANGUAGE: [0, one], Part.PROJECTOR: [one, 0]}
+    assert 0 < expected.noise < 0.01
 
 
 @pytest.mark.parametrize(("saved", "is_shared"), [(["embed_tokens"], False), (None, True)])

@@ -8,7 +8,7 @@ import pytest
 
 from lorascope.cli.main import main
 from lorascope.cli.verify import describe
-from lorascope.errors import StartupError
+from lorascope.errors import EngineError, StartupError
 from lorascope.verification.questions import MAX_EDGE, Material
 from tests.support.pictures import blotches, encoded
 
@@ -46,6 +46,13 @@ def test_bad_input_is_an_error_with_its_cause(words, cause, capsys):
     printed = capsys.readouterr()
     assert cause in printed.err
     assert not printed.out
+
+
+@pytest.mark.parametrize("error", [EngineError("It stopped."), KeyError("odd")], ids=repr)
+def test_no_failure_exits_like_a_mismatch(error, capsys):
+    with mock.patch.object(Material, "read", side_effect=error):
+        assert main(["verify", "m", "a"]) == 2
+    assert str(error) in capsys.readouterr().err
 
 
 def test_a_folder_with_no_adapter_is_refused(capsys):

@@ -6,6 +6,7 @@ import os
 import signal
 import sys
 import textwrap
+import traceback
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout
 from dataclasses import asdict
@@ -15,7 +16,7 @@ from pathlib import Path
 from lorascope.cli import options
 from lorascope.cli.reports import Report, refusal, table
 from lorascope.engine.environment import prepare_environment
-from lorascope.errors import AdapterRefusedError, CannotRunError, EngineError, StartupError
+from lorascope.errors import AdapterRefusedError, CannotRunError, LorascopeError, StartupError
 from lorascope.janitor import janitor
 from lorascope.settings import EngineFlags, Settings
 from lorascope.verification.verdict import TOLERANCE
@@ -23,6 +24,7 @@ from lorascope.verification.verdict import TOLERANCE
 EXIT_CODES = {"match": 0, "mismatch": 1, "refused": 1, "inconclusive": 3}
 INTERRUPTED = 130
 REFERENCES = {"peft": "PEFT", "merged": "merged weights"}
+NOISES = {"peft": "from the served base model to its reference", "merged": "of rounding"}
 FINDINGS = {
     "present": "present",
     "missing": "MISSING",
@@ -74,8 +76,10 @@ def run(arguments: argparse.Namespace, others: Sequence[str]) -> int:
     except (AdapterRefusedError, CannotRunError) as error:
         cause = error.__cause__ if isinstance(error.__cause__, AdapterRefusedError) else error
         found = {"verdict": "refused", "refusals": list(cause.reasons)}
-    except EngineError as error:  # It would exit with 1, which here is a verdict.
-        raise StartupError(str(error)) from error
+    except Exception as error:  # Some would exit with 1, which here is a verdict.
+        if not isinstance(error, LorascopeError | OSError):
+            traceback.print_exc()
+        raise LorascopeError(str(error)) from error
     except KeyboardInterrupt:
         return INTERRUPTED
     report = {"model": settings.model, "adapter": adapter} | found
@@ -140,10 +144,10 @@ def describe(report: Report) -> str:
     rows = {
         "served": f"on {report['device']}, in {report['dtype']}",
         "against": f"{reference}, in {report['reference_dtype']}",
-        "over": f"{report['tokens']} tokens of the answers to {report['questions']} question(s)",
+        "over": f"{report['tokens']} tokens of {report['questions']} answer(s)",
         "effect": f"{report['effect']:7.4f}  of the adapter, in the reference",
         "error": f"{report['error']:7.4f}  from the served adapter to the reference",
-        "noise": f"{report['noise']:7.4f}",
+        "noise": f"{report['noise']:7.4f}  {NOISES[report['reference']]}",
     }
     parts = {
         name: f"{part['effect']:7.4f}  {FINDINGS[part['finding']]}"
