@@ -2,7 +2,7 @@
 
 import difflib
 from collections.abc import Iterable, Sequence
-from typing import ClassVar
+from typing import Any, ClassVar
 
 SHOWN_NAMES = 3
 SHOWN_CHARACTERS = 160
@@ -142,6 +142,13 @@ def quoted(value: object) -> str:
     """Show an outside value on one line of bounded length."""
     text = repr(value)
     return text if len(text) <= SHOWN_CHARACTERS else text[:SHOWN_CHARACTERS] + "..."
+
+
+def first_fault(error: Any) -> str:
+    """A pydantic `ValidationError` in a file, as `key cannot be value: rule`."""
+    fault = error.errors()[0]
+    key = ".".join(step for step in fault["loc"] if isinstance(step, str) and step != "[key]")
+    return f"{key} cannot be {quoted(fault['input'])}: {fault['msg'].lower()}."
 
 
 def first_few(items: Sequence[str]) -> str:

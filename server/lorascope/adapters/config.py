@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 import regex
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from lorascope.errors import AdapterRefusedError, quoted
+from lorascope.errors import AdapterRefusedError, first_fault, quoted
 
 MERGE = "merge it into the base model (PEFT's merge_and_unload) and serve that"
 METHODS = ("LORA", "ADALORA", "IA3")
@@ -63,11 +63,7 @@ class AdapterConfig(BaseModel):
         try:
             return cls.model_validate(given)
         except ValidationError as error:
-            fault = error.errors()[0]
-            raise AdapterRefusedError(
-                f"In adapter_config.json, {fault['loc'][0]} cannot be {quoted(fault['input'])}: "
-                f"{fault['msg'].lower()}."
-            ) from error
+            raise AdapterRefusedError(f"In adapter_config.json, {first_fault(error)}") from error
 
     @property
     def is_pissa(self) -> bool:

@@ -8,7 +8,7 @@ from typing import Any
 from pydantic import BaseModel, ValidationError
 
 from lorascope.checkpoint.files import read_json, read_text
-from lorascope.errors import UnreadableFileError, quoted
+from lorascope.errors import UnreadableFileError, first_fault
 
 FILE_NAMES = (
     "added_tokens.json",
@@ -100,7 +100,4 @@ def _read_keys(path: Path) -> _Keys:
     try:
         return _Keys.model_validate({k: v for k, v in read_json(path).items() if v is not None})
     except ValidationError as error:
-        fault = error.errors()[0]
-        raise UnreadableFileError(
-            f"In {path.name}, {fault['loc'][0]} cannot be {quoted(fault['input'])}: correct it."
-        ) from error
+        raise UnreadableFileError(f"In {path.name}, {first_fault(error)}") from error

@@ -11,7 +11,7 @@ from pydantic.aliases import AliasChoices
 from torch import Tensor
 
 from lorascope.checkpoint.files import read_json
-from lorascope.errors import UnreadableFileError, quoted
+from lorascope.errors import UnreadableFileError, first_fault
 from lorascope.normal_form.naming import unwrapped
 
 SETTINGS_KEYS = ("quantization_config", "compression_config")
@@ -109,11 +109,7 @@ def _scheme(settings: Mapping[str, Any], needs_bits: bool) -> Scheme:
     try:
         scheme = Scheme.model_validate(own or {})
     except ValidationError as error:
-        fault = error.errors()[0]
-        raise UnreadableFileError(
-            f"In the quantization settings, {'.'.join(map(str, fault['loc']))} cannot be "
-            f"{quoted(fault['input'])}: correct it."
-        ) from error
+        raise UnreadableFileError(f"In the quantization settings, {first_fault(error)}") from error
     if needs_bits and scheme.bits is None:
         raise UnreadableFileError("The quantization settings lack `bits`: copy them again.")
     return scheme

@@ -92,8 +92,8 @@ def _examine_adapter(settings: Settings, flags: EngineFlags, source: str) -> Rep
     from lorascope.checkpoint.model import Checkpoint
     from lorascope.checkpoint.tokenizers import load_tokenizer
     from lorascope.families.catalog import choose_family
-    from lorascope.normal_form.naming import Part
     from lorascope.prompts.style import PromptStyle
+    from lorascope.protocol.models import changes
 
     parser = argparse.ArgumentParser("lorascope check", allow_abbrev=False)
     parser.add_argument("--revision", default=flags.config.get("revision"))
@@ -111,21 +111,13 @@ def _examine_adapter(settings: Settings, flags: EngineFlags, source: str) -> Rep
             adapter = Compiler(checkpoint, style, Path(scratch)).compile(source)
     except AdapterRefusedError as error:
         return report | {"servable": False, "refusals": list(error.reasons)}
-    own = {
-        "chat template": adapter.style.template.source != style.template.source,
-        "end token": adapter.style.stop_token_ids != style.stop_token_ids,
-        "image size": bool(adapter.style.image_options),
-    }
     return report | {
         "servable": True,
         "refusals": [],
         "digest": adapter.digest,
-        "kind": adapter.kind,
-        "rank": adapter.rank,
-        "tensors": {part.value: adapter.tensors.get(part, 0) for part in Part},
+        **changes(adapter, style),
         "memory_bytes": adapter.values * HALF_PRECISION_BYTES,
         "replacement_bytes": adapter.replaced_values * HALF_PRECISION_BYTES,
-        "own": [name for name, is_own in own.items() if is_own],
     }
 
 

@@ -8,7 +8,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from lorascope.checkpoint.files import read_text
-from lorascope.errors import CannotRunError, StartupError, did_you_mean, quoted
+from lorascope.errors import CannotRunError, StartupError, did_you_mean, first_fault, quoted
 from lorascope.families.family import Family
 from lorascope.yaml_file import read_yaml
 
@@ -86,7 +86,7 @@ def _read(file: Path, default_parent: str | None) -> Family:
 
 def _fault(error: ValidationError) -> str:
     fault = error.errors()[0]
-    key = ".".join(step for step in fault["loc"] if isinstance(step, str) and step != "[key]")
-    if fault["type"] == "extra_forbidden":
-        return f"there is no key {quoted(key)}.{did_you_mean(key, Family.model_fields)}"
-    return f"{key} cannot be {quoted(fault['input'])}: {fault['msg'].lower()}."
+    if fault["type"] != "extra_forbidden":
+        return first_fault(error)
+    key = ".".join(map(str, fault["loc"]))
+    return f"there is no key {quoted(key)}.{did_you_mean(key, Family.model_fields)}"

@@ -1,5 +1,7 @@
 """Showing what the model would get: /v1/chat/completions/render, and vLLM's /tokenize."""
 
+import asyncio
+
 from typing_extensions import TypedDict
 
 from lorascope.errors import RequestError
@@ -47,7 +49,7 @@ class TokenizeRequest(ChatRequest):
         if (self.prompt is None) == (not self.messages):
             raise RequestError("Send either prompt or messages.", "prompt")
         if self.prompt is None:
-            ids = (await pipeline.preview(self.to_core())).prompt.ids
+            ids = (await pipeline.preview(await asyncio.to_thread(self.to_core))).prompt.ids
         else:
             ids = await pipeline.tokenize(self.model or None, self.prompt, self.add_special_tokens)
         pieces = pipeline.style.tokenizer.convert_ids_to_tokens
