@@ -167,6 +167,9 @@ class Settings(Strict):
     kv_cache_gib: float | None = Field(
         None, gt=0, le=2**20, description="the most memory for the key-value cache, on each device"
     )
+    cpu_kernels: bool = Field(
+        True, description="for float32 on a CPU, compile faster kernels with g++ at the start"
+    )
     max_requests: int | None = Field(
         None, ge=1, description="choices in flight before a 429 (default: twice --max-num-seqs)"
     )

@@ -3,13 +3,17 @@
 import inspect
 import re
 
-from vllm.model_executor.layers import linear, logits_processor
+from vllm.model_executor.layers import linear, logits_processor, utils, vocab_parallel_embedding
+from vllm.model_executor.models import clip, idefics2_vision_model, intern_vit
 from vllm.multimodal import parse
 from vllm.transformers_utils import config
 from vllm.v1 import structured_output
+from vllm.v1.core.sched.scheduler import Scheduler
 from vllm.v1.engine import input_processor
+from vllm.v1.engine.utils import CoreEngineProcManager
 from vllm.v1.worker import gpu_model_runner, lora_model_runner_mixin
 
+from lorascope.plugin.cpu.tower import LAYER_CLASSES
 from lorascope.plugin.manager import AdapterManager
 
 RUNNER = inspect.getsource(gpu_model_runner)
@@ -31,6 +35,34 @@ def test_layers_multiply_through_their_quant_method():
     for layer in (linear.ColumnParallelLinear, linear.RowParallelLinear, linear.ReplicatedLinear):
         assert "self.quant_method.apply(self, " in inspect.getsource(layer.forward)
     assert "lm_head.quant_method.apply(" in inspect.getsource(logits_processor)
+
+
+def test_cpu_layers_get_their_product_by_a_module_level_name():
+    for module in (linear, vocab_parallel_embedding):
+        late_import = (
+            "    from vllm.model_executor.layers.utils import dispatch_cpu_unquantized_gemm"
+        )
+        assert late_import in inspect.getsource(module)
+    assert "return layer.cpu_linear(x, weight, bias)" in inspect.getsource(utils)
+
+
+def test_the_towers_layers_take_their_tiles_first_and_any_mask_by_name():
+    for module, name in zip((clip, idefics2_vision_model, intern_vit), LAYER_CLASSES, strict=True):
+        assert inspect.isclass(getattr(module, name))
+        [arguments] = re.findall(r"= encoder_layer\((.*)\)", inspect.getsource(module))
+        assert arguments in ("hidden_states", "hidden_states, attention_mask=attention_mask")
+
+
+def test_the_scheduler_asks_whether_each_waiting_request_is_ready():
+    assert "self._handle_blocked_waiting_request(request)" in inspect.getsource(Scheduler)
+
+
+def test_the_engines_process_comes_from_a_context_got_by_a_module_level_name():
+    source = inspect.getsource(CoreEngineProcManager)
+    assert re.findall(r"\bcontext(?: = \w+|\.\w+)", source) == [
+        "context = get_mp_context",
+        "context.Process",
+    ]
 
 
 def test_images_are_encoded_through_embed_multimodal():

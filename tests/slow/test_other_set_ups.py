@@ -11,11 +11,12 @@ from tests.support.reference import Reference
 from tests.support.server import LORASCOPE, START_SECONDS, serving
 
 SLOT_TABLES = ("--additional-config", json.dumps({"lorascope": {"slot_tables": True}}))
+AS_ON_A_GPU = (*SLOT_TABLES, "--no-cpu-kernels")
 BFLOAT16 = {"tolerance": 0.11, "margin": 2}  # PEFT in bfloat16 strays by 0.06 from itself.
 SET_UPS = {
     "bfloat16": ("--dtype", "bfloat16"),
     "tensor-parallel-2": ("--tensor-parallel-size", 2),
-    "slot-tables-on-2-ranks": (*SLOT_TABLES, "--tensor-parallel-size", 2, "--max-lora-rank", 70),
+    "slot-tables-on-2-ranks": (*AS_ON_A_GPU, "--tensor-parallel-size", 2, "--max-lora-rank", 70),
 }
 
 

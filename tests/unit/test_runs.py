@@ -1,10 +1,13 @@
 """The plugin's arithmetic, against the normal form written out row by row."""
 
+import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
 from lorascope.normal_form.form import Delta, NormalForm
+from lorascope.plugin.cpu.deltas import DeltaKernel
+from lorascope.plugin.cpu.library import build
 from lorascope.plugin.runs import Batch, RunLayer
 from lorascope.plugin.shards import Shard
 from tests.support.layers import COLUMNS, DELTAS, ROWS, WEIGHT, WHOLE, expected, joined
@@ -12,10 +15,11 @@ from tests.support.layers import COLUMNS, DELTAS, ROWS, WEIGHT, WHOLE, expected,
 CPU = torch.device("cpu")
 
 
+@pytest.mark.parametrize("kernel", [None, DeltaKernel(build())], ids=["torch", "kernel"])
 @given(st.lists(st.sampled_from([0, *DELTAS]), min_size=1, max_size=12), st.sampled_from([1, 40]))
-def test_any_mix_of_rows(owners, run_length):
+def test_any_mix_of_rows(kernel, owners, run_length):
     ids = [owner for owner in owners for _ in range(run_length)]
-    batch = Batch()
+    batch = Batch(kernel)
     batch.assign(ids, {n: {"layer": joined(n, WHOLE)} for n in DELTAS}, CPU)
     x = torch.randn(len(ids), COLUMNS)
     before = x.clone()

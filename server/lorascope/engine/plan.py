@@ -9,7 +9,7 @@ from functools import cached_property
 from importlib.metadata import version
 from typing import Any
 
-from vllm import ModelRegistry, envs
+from vllm import ModelRegistry
 from vllm.model_executor.model_loader import get_model_architecture
 from vllm.tokenizers import cached_tokenizer_from_config
 from vllm.usage.usage_lib import UsageContext
@@ -19,6 +19,7 @@ from lorascope.checkpoint.model import Checkpoint
 from lorascope.checkpoint.quantization import with_unpacked_shapes
 from lorascope.core import GIB
 from lorascope.engine import cpu
+from lorascope.engine.bypasses import bypassing_options
 from lorascope.engine.flags import parse_engine_flags
 from lorascope.engine.host import find_host, use_our_4_bit_kernel_if_needed
 from lorascope.engine.image_processor import ImageProcessor
@@ -31,6 +32,7 @@ from lorascope.plugin import register
 from lorascope.plugin.options import (
     CACHE_CAP_KEY,
     CONFIG_KEY,
+    CPU_KERNELS_KEY,
     TEXT_TOKENS_KEY,
     TOKENIZER_MODES,
     PluginOptions,
@@ -69,6 +71,8 @@ class EnginePlan:
         self._args.enforce_eager = bool(self._args.enforce_eager)
         with _as_startup_error():
             self._model_config = self._args.create_model_config()
+        if settings.cpu_kernels and self._suits_cpu_kernels:
+            self._args.additional_config = self._args.additional_config | {CPU_KERNELS_KEY: True}
         if self.is_cpu and self._model_config.is_mm_prefix_lm:
             log.warning(
                 "This model's image tokens should attend to later ones, which vLLM cannot do on "
@@ -82,6 +86,11 @@ class EnginePlan:
     @property
     def value_bytes(self) -> int:
         return int(self._model_config.dtype.itemsize)
+
+    @property
+    def _suits_cpu_kernels(self) -> bool:
+        """They compute in float32, and torch.compile cannot trace calls to them."""
+        return self.is_cpu and self.value_bytes == 4 and self._args.enforce_eager
 
     @cached_property
     def tokenizer(self) -> Any:
@@ -242,34 +251,6 @@ def _import_now(architectures: list[str]) -> None:
     for name in set(architectures) & set(ModelRegistry.get_supported_archs()):
         with suppress(ImportError):  # vLLM will meet it too, and say what is missing.
             ModelRegistry.register_model(name, ModelRegistry.models[name].load_model_cls())
-
-
-def bypassing_options(config: Any) -> list[str]:
-    """The options in force that go around the plugin, or that it has never run with."""
-    model, parallel, compilation = (
-        config.model_config,
-        config.parallel_config,
-        config.compilation_config,
-    )
-    images = model.multimodal_config
-    in_force = {
-        "cudagraph_mm_encoder": compilation.cudagraph_mm_encoder,
-        "compile_mm_encoder": compilation.compile_mm_encoder,
-        "--enable-tower-connector-lora": config.lora_config.enable_tower_connector_lora,
-        "--fully-sharded-loras": config.lora_config.fully_sharded_loras,
-        "--mm-processor-cache-gb": images is not None and images.mm_processor_cache_gb > 0,
-        "--pipeline-parallel-size": parallel.pipeline_parallel_size > 1,
-        "--data-parallel-size": parallel.data_parallel_size > 1,
-        "--prefill-context-parallel-size": parallel.prefill_context_parallel_size > 1,
-        "--enable-dbo": parallel.use_ubatching,
-        "--speculative-config": config.speculative_config is not None,
-        "--ec-transfer-config": config.ec_transfer_config is not None,
-        "--kv-sharing-fast-prefill": config.cache_config.kv_sharing_fast_prefill,
-        "head_dtype": model.head_dtype != model.dtype,
-        "VLLM_LORA_ENABLE_DUAL_STREAM": envs.VLLM_LORA_ENABLE_DUAL_STREAM,
-        "VLLM_USE_V2_MODEL_RUNNER": config.use_v2_model_runner,
-    }
-    return [name for name, is_on in in_force.items() if is_on]
 
 
 @contextmanager

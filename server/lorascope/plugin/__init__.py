@@ -12,6 +12,7 @@ def register() -> None:
     from vllm.platforms import PlatformEnum
 
     from lorascope.plugin import seams
+    from lorascope.plugin.cpu.linear import narrow_matrix
     from lorascope.plugin.four_bits import TorchFourBitKernel
     from lorascope.plugin.models import register_models
 
@@ -22,5 +23,7 @@ def register() -> None:
     seams.install_adapter_manager()
     seams.install_grammar_backend()
     seams.install_cache_cap()
+    seams.install_turns()
+    seams.install_cpu_linear(narrow_matrix)
     register_linear_kernel(TorchFourBitKernel, PlatformEnum.CPU)  # After vLLM's own.
     register_models()

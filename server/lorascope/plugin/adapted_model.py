@@ -12,6 +12,8 @@ from vllm.lora.punica_wrapper import get_punica_wrapper
 from lorascope.normal_form.form import NormalForm
 from lorascope.normal_form.naming import Naming, Part
 from lorascope.plugin import seams
+from lorascope.plugin.cpu.deltas import DeltaKernel
+from lorascope.plugin.cpu.library import library_for
 from lorascope.plugin.options import IMAGE_TAG, PluginOptions
 from lorascope.plugin.placement import Placement, place
 from lorascope.plugin.runs import Batch, RunLayer, look_up
@@ -41,8 +43,9 @@ class AdaptedModel:
         self._parameters = find_parameters(model, naming)
         self._is_unused = find_unused(model, naming)
         self._residents: dict[int, Resident] = {}
+        kernel = DeltaKernel(library) if (library := library_for(vllm_config)) else None
         # A row is a token in the first, a request in the second, and a patch in the third.
-        self._tokens, self._requests, self._patches = Batch(), Batch(), Batch()
+        self._tokens, self._requests, self._patches = Batch(kernel), Batch(kernel), Batch(kernel)
         self._index = _slot_index(vllm_config, device) if options.slot_tables else None
         self._tables: dict[str, TableLayer] = {}
         for name, layer in self._layers.items():

@@ -16,11 +16,13 @@ def weights_by_part(model: Any, naming: Naming) -> Counter[str]:
         sizes[Part.of(naming.canonical(name)).value] += parameter.nbytes
     for name, layer in model.named_modules():
         weight = getattr(layer, "weight", None)
-        # On CPU, oneDNN takes a matrix into memory of its own, and leaves an empty tensor.
+        # On CPU, the kernel takes a matrix into memory of its own, and leaves an empty tensor.
         if isinstance(layer, LinearBase) and weight is not None and not weight.numel():
             columns = getattr(layer, "input_size_per_partition", layer.input_size)
             rows = getattr(layer, "output_size_per_partition", layer.output_size)
-            sizes[Part.of(naming.canonical(name)).value] += rows * columns * weight.itemsize
+            kernel = getattr(layer, "cpu_linear", None)
+            size = getattr(kernel, "nbytes", rows * columns * weight.itemsize)
+            sizes[Part.of(naming.canonical(name)).value] += size
     return sizes
 
 

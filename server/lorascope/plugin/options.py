@@ -8,6 +8,7 @@ from lorascope.normal_form.naming import Part
 CONFIG_KEY = "lorascope"
 TEXT_TOKENS_KEY = "lorascope_text_tokens"  # Set in every engine of ours, with adapters or not.
 CACHE_CAP_KEY = "lorascope_cache_cap"  # In bytes.
+CPU_KERNELS_KEY = "lorascope_cpu_kernels"
 IMAGE_TAG = "lorascope_adapter"  # An extra image feature: the id of the adapter to encode with.
 TOKENIZER_MODES = {"json": "lorascope_json", "sentencepiece": "lorascope_sentencepiece"}
 
@@ -22,6 +23,12 @@ class PluginOptions:
     affine_tables: bool  # Room for the scales and biases of DoRA, IA3 and trained biases.
     replacement_bytes: int
     slot_tables: bool  # The GPU's way of running language layers; tests use it on CPU too.
+
+
+def extra(vllm_config: Any, key: str) -> Any:
+    """None in an engine that is not ours: vLLM loads the plugin into every one."""
+    values = getattr(vllm_config, "additional_config", None)
+    return values.get(key) if isinstance(values, dict) else None
 
 
 def room_for_adapters(vllm_config: Any) -> str:

@@ -11,6 +11,7 @@ from itertools import groupby
 import torch
 from torch import Tensor
 
+from lorascope.plugin.cpu.deltas import DeltaKernel
 from lorascope.plugin.seams import Matmul
 from lorascope.plugin.shards import LayerDelta
 
@@ -25,6 +26,7 @@ Deltas = Mapping[str, LayerDelta]  # By layer.
 class Batch:
     """Which adapter each row of the current step belongs to."""
 
+    kernel: DeltaKernel | None = None  # It takes all runs in one call, so they need no sorting.
     runs: Sequence[tuple[slice, Deltas]] = ()
     is_uniform: bool = False  # One adapter has every row.
     order: Tensor | None = None  # If set, `runs` describes the rows in this order.
@@ -42,7 +44,7 @@ class Batch:
             self.assign_all(adapters.get(ids[0]))
             return
         self.is_uniform, self.order, self.inverse_order = False, None, None
-        if len(ids) <= MAX_SORTED_ROWS and len(lengths) > len(set(ids)):
+        if self.kernel is None and len(ids) <= MAX_SORTED_ROWS and len(lengths) > len(set(ids)):
             self.order = torch.tensor(ids).argsort(stable=True).to(device)
             self.inverse_order = self.order.argsort()
             lengths = _run_lengths(sorted(ids))
@@ -91,8 +93,9 @@ class RunLayer:
             for rows, delta in runs:
                 for outputs, weight in delta.weights:
                     y[rows, outputs] = self.project(x[rows], weight)
-        for rows, delta in runs:
-            self._add_delta(y[rows], x[rows], delta)
+        if batch.kernel is None or not batch.kernel.add(y, x, runs):
+            for rows, delta in runs:
+                self._add_delta(y[rows], x[rows], delta)
         return y if batch.inverse_order is None else y.index_select(0, batch.inverse_order)
 
     def _add_delta(self, y: Tensor, x: Tensor, delta: LayerDelta) -> None:

@@ -3,14 +3,17 @@
 tests/engine/test_vllm_seams.py fails when an upgrade moves one of them.
 """
 
-from collections.abc import Callable, Mapping
-from contextlib import AbstractContextManager
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager
 from functools import partial
+from types import SimpleNamespace
 from typing import Any
 
 from torch import Tensor, nn
 
-from lorascope.plugin.options import CACHE_CAP_KEY, CONFIG_KEY, TEXT_TOKENS_KEY
+from lorascope.plugin.options import CACHE_CAP_KEY, CONFIG_KEY, TEXT_TOKENS_KEY, extra
+from lorascope.plugin.turns import who_yields
 
 SCORED_AT_ONCE = 256  # Prompt tokens. Each takes a row as wide as the vocabulary.
 
@@ -48,11 +51,64 @@ def install_cache_cap() -> None:
     measure = Executor.determine_available_memory
 
     def capped(executor: Any) -> list[int]:
-        extra = executor.vllm_config.additional_config
-        cap = extra.get(CACHE_CAP_KEY) if isinstance(extra, dict) else None
+        cap = extra(executor.vllm_config, CACHE_CAP_KEY)
         return [min(free, cap or free) for free in measure(executor)]
 
     Executor.determine_available_memory = capped
+
+
+def install_cpu_linear(choose: Callable[[Tensor, Any], Callable[..., Tensor] | None]) -> None:
+    """Each unquantized layer gets its product through this module-level name. `choose` gets the
+    weight and the engine's configuration, and may leave the layer to vLLM."""
+    from vllm.config import get_current_vllm_config_or_none
+    from vllm.model_executor.layers import utils
+
+    dispatch = utils.dispatch_cpu_unquantized_gemm
+
+    def ours_first(layer: Any, remove_weight: bool) -> None:
+        layer.cpu_linear = choose(layer.weight, get_current_vllm_config_or_none())
+        if layer.cpu_linear is None:
+            dispatch(layer, remove_weight)
+        elif remove_weight:
+            layer.weight = nn.Parameter(layer.weight.new_empty(0), requires_grad=False)
+
+    utils.dispatch_cpu_unquantized_gemm = ours_first
+
+
+def install_turns() -> None:
+    """The scheduler asks this method about each waiting request, and passes over a refused one."""
+    from vllm.v1.core.sched.scheduler import Scheduler
+
+    schedule, is_ready = Scheduler.schedule, Scheduler._handle_blocked_waiting_request
+
+    def in_turn(scheduler: Any, *arguments: Any, **named: Any) -> Any:
+        if extra(scheduler.vllm_config, CONFIG_KEY):
+            slots = scheduler.lora_config.max_loras
+            yields = who_yields(scheduler.running, scheduler.waiting, slots, time.time())
+            scheduler._handle_blocked_waiting_request = lambda request: (
+                is_ready(scheduler, request) and not yields(request)
+            )
+        return schedule(scheduler, *arguments, **named)
+
+    Scheduler.schedule = in_turn
+
+
+@contextmanager
+def engine_process_from(new_process: Callable[..., Any]) -> Iterator[None]:
+    """vLLM makes the engine's process with a context that it gets by this module-level name."""
+    from vllm.v1.engine import utils
+
+    get_context = utils.get_mp_context
+
+    def with_our_process() -> Any:
+        get_context()  # It also settles some variables for the process.
+        return SimpleNamespace(Process=new_process)
+
+    utils.get_mp_context = with_our_process
+    try:
+        yield
+    finally:
+        utils.get_mp_context = get_context
 
 
 def install_config_classes(classes: Mapping[str, type]) -> None:
@@ -80,8 +136,7 @@ def _new_manager(vllm_config: Any, device: Any, embedding_modules: Any) -> Any:
 
     from lorascope.plugin.manager import AdapterManager
 
-    extra = vllm_config.additional_config
-    if isinstance(extra, dict) and CONFIG_KEY in extra:
+    if extra(vllm_config, CONFIG_KEY):
         return AdapterManager(vllm_config, device)
     return LRUCacheWorkerLoRAManager(vllm_config, device, embedding_modules)
 
@@ -91,9 +146,8 @@ def _new_grammar_backend(vllm_config: Any, tokenizer: Any, vocab_size: int) -> A
 
     from lorascope.plugin.grammars import GrammarBackend
 
-    extra = vllm_config.additional_config
-    if isinstance(extra, dict) and TEXT_TOKENS_KEY in extra:
-        return GrammarBackend(tokenizer, vocab_size, extra[TEXT_TOKENS_KEY])
+    if (text_tokens := extra(vllm_config, TEXT_TOKENS_KEY)) is not None:
+        return GrammarBackend(tokenizer, vocab_size, text_tokens)
     return GuidanceBackend(vllm_config, tokenizer=tokenizer, vocab_size=vocab_size)
 
 

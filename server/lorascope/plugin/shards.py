@@ -1,5 +1,6 @@
 """Cutting a delta down to the rows and columns that one rank holds."""
 
+from array import array
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
@@ -25,6 +26,9 @@ class Shard:
 
     def cut(self, delta: Delta) -> Delta | None:
         """The delta in this rank's own row numbers; None if it has no rows here."""
+        has_every_row = sum(map(len, self.own_rows)) == sum(self.slice_sizes)
+        if has_every_row and len(self.own_columns) == self.columns:
+            return delta
         overlaps = [
             delta.rows(max(own.start, delta.start), min(own.stop, delta.stop))
             for own in self.own_rows
@@ -69,6 +73,7 @@ class LayerDelta:
     scale: Tensor | None = None
     shift: Tensor | None = None
     input_scale: Tensor | None = None
+    words: "array[int] | None" = None  # All this as the CPU kernel reads it, once it has been used.
 
     @classmethod
     def join(
@@ -92,16 +97,18 @@ class LayerDelta:
         if distinct_a:
             joined.a = torch.cat(distinct_a).to(device, dtype).T
         joined.replaces_base = sum(weight.shape[1] for _, weight in joined.weights) == width
-        joined.scale = _full_vector(deltas, "scale", torch.ones(width), device)
-        joined.shift = _full_vector(deltas, "shift", torch.zeros(width), device)
+        joined.scale = _full_vector(deltas, "scale", 1.0, width, device)
+        joined.shift = _full_vector(deltas, "shift", 0.0, width, device)
         return joined
 
 
 def _full_vector(
-    deltas: Sequence[Delta], name: str, neutral: Tensor, device: torch.device
+    deltas: Sequence[Delta], name: str, neutral: float, width: int, device: torch.device
 ) -> Tensor | None:
     having = [delta for delta in deltas if getattr(delta, name) is not None]
-    vector = neutral.float()
+    if not having:
+        return None
+    vector = torch.full((width,), neutral, dtype=torch.float32)
     for delta in having:
         vector[delta.start : delta.stop] = getattr(delta, name)
-    return vector.to(device) if having else None
+    return vector.to(device)

@@ -9,6 +9,9 @@ from typing import Any
 
 from lorascope.normal_form.naming import Naming, Part
 from lorascope.plugin import footprint, seams
+from lorascope.plugin.cpu.activations import fuse_activations
+from lorascope.plugin.cpu.library import library_for
+from lorascope.plugin.cpu.tower import encode_tile_by_tile
 from lorascope.plugin.options import room_for_adapters
 
 
@@ -27,6 +30,9 @@ class WorkerExtension:
             seams.score_prompts_one_by_one(self, seams.manager_of(self).with_head_of)
             seams.manager_of(self).end_start_up()
         seams.spare_seeds_in_mid_prompt(self)
+        if library := library_for(self.vllm_config):
+            fuse_activations(self.get_model(), library)
+            encode_tile_by_tile(self.get_model())
         return version("lorascope"), room
 
     def lorascope_footprint(self, modules: dict[str, list[str]]) -> dict[str, int]:

@@ -29,7 +29,7 @@ BASE, ADAPTER = "base", "adapter"  # Their names on the server.
 KEPT_SETTINGS = {
     *("model", "family", "chat_template", "tool_call_parser", "default_detail"),
     *("max_loras", "max_lora_rank", "lora_replacement_gib", "kv_cache_gib"),
-    *("image_workers", "image_cache_gib", "in_flight_gib", "stall_seconds"),
+    *("image_workers", "image_cache_gib", "in_flight_gib", "stall_seconds", "cpu_kernels"),
 }
 
 

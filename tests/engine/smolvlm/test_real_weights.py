@@ -10,10 +10,12 @@ from typing import Literal
 
 import openai
 import pytest
+import torch
 from pydantic import BaseModel, ConfigDict
 
 from tests.engine.smolvlm.conftest import ADAPTERS, MODEL
 from tests.support.pictures import turn, user, word
+from tests.support.reference import load_model
 
 ROOT = Path(__file__).parents[3]
 ONE_TILE = {"size": {"longest_edge": 512}}
@@ -70,6 +72,14 @@ def test_adapters_and_the_base_in_one_batch_match_peft(server, reference, adapte
     assert set(ADAPTERS) in seen
     for name, reply in zip(names, replies, strict=True):
         reference.check(reply, messages, adapters.get(name), TOLERANCE, **ONE_TILE)
+
+
+@pytest.mark.skipif(torch.backends.cpu.get_cpu_capability() != "AVX2", reason="needs plain AVX2")
+def test_float32_arithmetic_keeps_the_weights_in_bfloat16(server):
+    layers = load_model(MODEL).model.text_model.layers
+    at_16_bits = 2 * sum(parameter.numel() for parameter in layers.parameters())
+    loaded = server.metric("lorascope_memory_bytes", use="language")
+    assert loaded == pytest.approx(at_16_bits, rel=0.01)
 
 
 def test_adapters_change_only_with_a_lora_dir(server, adapters):

@@ -1,0 +1,34 @@
+"""More adapters than slots, under traffic that never leaves a slot idle."""
+
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+from tests.support.pictures import user
+from tests.support.server import eventually
+
+SLOTS = 5
+LENGTHS = (41, 59, 73, 97)  # So that an adapter's requests never all end together.
+GIVE_UP_SECONDS = 60
+
+
+def test_an_adapter_without_a_slot_gets_its_turn(server):
+    adapters = [name for name, card in server.models().items() if card["parent"]]
+    latecomer, *busy = adapters[: SLOTS + 1]
+    is_over = threading.Event()
+
+    def keep_asking(name, tokens):
+        while not is_over.is_set():
+            server.chat(name, [user("Go on.")], max_tokens=tokens, ignore_eos=True)
+
+    with ThreadPoolExecutor(SLOTS * len(LENGTHS) + 1) as pool:
+        try:
+            clients = [
+                pool.submit(keep_asking, name, tokens) for name in busy for tokens in LENGTHS
+            ]
+            eventually(lambda: server.metric("vllm:num_requests_running") > len(clients) - 3)
+            late = pool.submit(server.chat, latecomer, [user("Hi")], ignore_eos=True)
+            assert late.result(GIVE_UP_SECONDS).usage.completion_tokens == 8
+        finally:
+            is_over.set()
+    for client in clients:
+        client.result()
