@@ -16,6 +16,7 @@ from lorascope.adapters.watcher import Watcher
 from lorascope.api.application import create_application
 from lorascope.api.routes import Routes
 from lorascope.api.server import Server
+from lorascope.engine.head_start import HeadStart
 from lorascope.engine.vllm_engine import VllmEngine, WorkerNode
 from lorascope.errors import EngineError
 from lorascope.images.loader import ImageLoader, image_loader
@@ -43,6 +44,7 @@ class Launch:
     keys: Keys
     status: Status
     janitor: Janitor
+    engine_process: HeadStart
     listener: socket.socket
     hand_over: Callable[[bool], None]  # Frees the listener. Learns whether the model takes images.
 
@@ -55,12 +57,13 @@ def serve(launch: Launch) -> None:
     log.info("Memory, as planned: %s.", prepared.memory)
     status.enter("starting the engine and loading the weights")
     if settings.headless:
+        launch.engine_process.close()
         with closing(WorkerNode(config)) as node:
             launch.janitor.take_stock()
             status.turn_ready()
             node.run()
         raise EngineError("This node's workers have stopped.")
-    with closing(VllmEngine(config)) as engine:
+    with closing(VllmEngine(config, launch.engine_process)) as engine:
         launch.janitor.take_stock()
         plan.images.allow_tokens(engine.max_image_tokens)
         with image_loader(settings, plan.images) as images:

@@ -5,7 +5,6 @@ import uuid
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field, replace
-from itertools import islice
 
 from lorascope.adapters.registry import AdapterRegistry, Version
 from lorascope.core import (
@@ -80,16 +79,16 @@ class Pipeline:
             return await self._encode_raw(text, add_special_tokens, self._preview_room)
 
     async def warm_up(self) -> None:
-        """The first requests pay for kernels and caches, and show whether the engine works."""
+        """The first request pays for kernels and caches, and shows whether the engine works."""
         brief = Sampling(max_tokens=2, ignore_eos=True)
         picture = ImageRef(data_url_of_word("WARM"), "low", "warm-up")
         parts = (picture, "Hi") if self.images.budget.count else ("Hi",)
-        for model in [None, *islice(self.adapters.served, 1)]:
-            chat = Chat(model, (Message("user", parts),), brief)
-            with suppress(ContextLengthError):
-                async with self.answer(chat) as reply:
-                    async for _ in reply.outputs:
-                        pass
+        # An adapter's request takes every path that the base model's does.
+        chat = Chat(next(iter(self.adapters.served), None), (Message("user", parts),), brief)
+        with suppress(ContextLengthError):
+            async with self.answer(chat) as reply:
+                async for _ in reply.outputs:
+                    pass
 
     def _room_for(self, sampling: Sampling) -> Room:
         answer = sampling.max_tokens or max(sampling.min_tokens, 1)

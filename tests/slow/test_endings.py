@@ -67,8 +67,9 @@ def test_sigkill_leaves_no_process_and_no_shared_memory(tiny_model, tmp_path_fac
 @pytest.mark.parametrize(("sent", "status"), [(signal.SIGTERM, 0), (signal.SIGKILL, -9)])
 def test_a_signal_while_the_engine_starts(sent, status, tiny_model):
     with starting(tiny_model) as server:
-        server.await_line("Starting the engine")
-        children = eventually(lambda: len(found := server.descendants()) >= 3 and found)
+        server.await_line("Reading the model")
+        children = server.descendants()
+        assert eventually(server.engine_process) in children  # It had a head start.
         server.process.send_signal(sent)
         assert server.process.wait(60) == status
         await_the_end_of(children)

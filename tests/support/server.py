@@ -115,7 +115,7 @@ class Server(Client):
         return psutil.Process(self.process.pid).children(recursive=True)
 
     def engine_process(self):
-        return next(child for child in self.descendants() if "EngineCor" in child.name())
+        return next((child for child in self.descendants() if "EngineCor" in child.name()), None)
 
     def memory(self):
         processes = [psutil.Process(self.process.pid), self.engine_process()]

@@ -13,7 +13,8 @@ from contextlib import closing, suppress
 from typing import Any
 
 from lorascope.cli import options
-from lorascope.engine.environment import prepare_environment
+from lorascope.engine.environment import importing, prepare_environment
+from lorascope.engine.head_start import HeadStart
 from lorascope.errors import StartupError
 from lorascope.janitor import janitor
 from lorascope.keys import Keys
@@ -42,25 +43,28 @@ def run(arguments: argparse.Namespace, others: Sequence[str]) -> int:
     keys, status = Keys.read(settings), Status()
     _log_requests(settings.request_log)
     _on_stop_signals(_quit_starting)
+    prepare_environment()
     with (
         suppress(KeyboardInterrupt),
         _bind(settings.host, settings.port) as listener,
         closing(StandIn(listener, settings, status)) as stand_in,
         janitor() as own_janitor,
+        closing(HeadStart(settings.cpu_kernels)) as early,
     ):
         url = _url(listener, is_secure=settings.ssl_certfile is not None)
         log.info("Listening on %s.", url)
         status.enter("loading vLLM")
-        prepare_environment()
-        from lorascope.app import Launch, serve
+        with importing():
+            from lorascope.app import Launch, serve
 
         def hand_over(takes_images: bool) -> None:
             stand_in.close()
             _on_stop_signals(signal.default_int_handler)  # Raised once the server has drained.
             example = _curl_line(url, settings.base_names[0], takes_images, bool(keys.clients))
-            print(f"\nLorascope is ready at {url}/v1. Try:\n\n{example}\n", file=sys.stderr)
+            ready = f"Lorascope is ready at {url}/v1. Open {url}/ in a browser, or try:"
+            print(f"\n{ready}\n\n{example}\n", file=sys.stderr)
 
-        serve(Launch(settings, engine_flags, keys, status, own_janitor, listener, hand_over))
+        serve(Launch(settings, engine_flags, keys, status, own_janitor, early, listener, hand_over))
     return 0
 
 

@@ -1,8 +1,11 @@
 """vLLM reads much of its set-up from the environment, some of it on import."""
 
+import gc
 import json
 import logging.config
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 LOGGING_CONFIG = Path(__file__).with_name("logging.json")
@@ -16,6 +19,7 @@ DEFAULTS = {
     # It keeps standard output clean, and silences the loggers that print requests and answers.
     "VLLM_LOGGING_CONFIG_PATH": str(LOGGING_CONFIG),
     "TRANSFORMERS_VERBOSITY": "error",
+    "TQDM_DELAY": "2",  # No progress bar for files that are already here.
     "PYTHONWARNINGS": "ignore::FutureWarning",
 }
 # Warnings about choices that were made for the user, who can do nothing about them.
@@ -40,6 +44,17 @@ def prepare_environment() -> None:
     # vLLM applies it only once it has begun to log.
     if os.environ["VLLM_LOGGING_CONFIG_PATH"] == str(LOGGING_CONFIG):
         logging.config.dictConfig(json.loads(LOGGING_CONFIG.read_text()))
+
+
+@contextmanager
+def importing() -> Iterator[None]:
+    """vLLM's imports make a million lasting objects, which the collector would scan many times."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 class UnexpectedOnly(logging.Filter):

@@ -3,7 +3,7 @@
 import asyncio
 import itertools
 from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -17,6 +17,7 @@ from vllm.v1.executor.multiproc_executor import MultiprocExecutor
 
 from lorascope.core import Prompt, Sampling, Step, TextChunk
 from lorascope.engine import translation
+from lorascope.engine.head_start import HeadStart
 from lorascope.engine.interface import EngineAdapter
 from lorascope.engine.watchdog import BoundedSeries, Watchdog
 from lorascope.errors import (
@@ -36,7 +37,7 @@ DEAD = "The engine has stopped, and the server will exit: retry on another one."
 
 
 class VllmEngine:
-    def __init__(self, config: Any) -> None:
+    def __init__(self, config: Any, early: HeadStart) -> None:
         """Start the workers and load the weights. This blocks for a minute or more."""
         self._config = config
         self._sampling_defaults = config.model_config.get_diff_sampling_param()
@@ -44,12 +45,15 @@ class VllmEngine:
         self._watchdog = watchdog = Watchdog()
         self._halted_for: str | None = None
         self._calls: set[asyncio.Future[Any]] = set()
+        if not (is_used := early.suits(config)):
+            early.close()
         try:
-            self._llm = AsyncLLM.from_vllm_config(
-                config,
-                usage_context=UsageContext.OPENAI_API_SERVER,
-                stat_loggers=[BoundedSeries, lambda *_: watchdog],
-            )
+            with seams.engine_process_from(early.assign) if is_used else nullcontext():
+                self._llm = AsyncLLM.from_vllm_config(
+                    config,
+                    usage_context=UsageContext.OPENAI_API_SERVER,
+                    stat_loggers=[BoundedSeries, lambda *_: watchdog],
+                )
         except RuntimeError as error:
             raise StartupError("The engine failed to start: vLLM's log above says why.") from error
         seams.skip_grammar_checks(self._llm.input_processor)
