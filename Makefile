@@ -11,7 +11,7 @@ WITH_TOOLS := PATH="$$PATH:$(CURDIR)/$(TOOLS)/bin"
 LOCK := $(BIN)/uv pip compile --quiet --generate-hashes --no-header --no-annotate \
 	--python-version 3.11 --python-platform x86_64-manylinux_2_34
 
-.PHONY: serve install check lint unit test test-all test-clients test-deploy soak manifests bench bench-adapters bench-images bench-memory lock
+.PHONY: serve install check lint unit test test-all test-clients test-deploy soak manifests bench bench-adapters bench-scale bench-images bench-memory chart lock
 
 serve: install  ## Serve MODEL; ARGS adds flags
 	$(BIN)/lorascope serve $(MODEL) $(ARGS)
@@ -48,10 +48,13 @@ soak: install $(TOOLS)  ## 15 minutes of overload, and a rolling restart behind 
 manifests: $(TOOLS)  ## Rewrite the plain manifests from the chart
 	$(WITH_TOOLS) helm template lorascope deploy/chart > deploy/kubernetes.yaml
 
-bench: bench-adapters bench-images bench-memory  ## Compare with stock `vllm serve`; needs an idle machine
+bench: bench-adapters bench-scale bench-images bench-memory  ## Compare with stock `vllm serve`; needs an idle machine
 
 bench-adapters: install
 	$(BIN)/python -m benchmarks.throughput $(ARGS)
+
+bench-scale: install
+	$(BIN)/python -m benchmarks.scale
 
 bench-images: install
 	$(BIN)/python -m benchmarks.images
@@ -59,6 +62,9 @@ bench-images: install
 
 bench-memory: install
 	$(BIN)/python -m benchmarks.four_bits
+
+chart: install  ## Redraw the chart from the table in docs/benchmarks.md
+	$(BIN)/python -m benchmarks.chart
 
 lock: $(BIN)/uv  ## Rewrite the lock files from pyproject.toml
 	echo uv | $(LOCK) - -o requirements/uv.txt

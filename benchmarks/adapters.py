@@ -7,7 +7,9 @@ from peft import LoraConfig, get_peft_model
 from transformers import AutoModelForImageTextToText
 
 
-def write_adapters(model: str, folder: Path, count: int, rank: int, dora: bool) -> list[Path]:
+def write_adapters(
+    model: str, folder: Path, count: int, rank: int, dora: bool = False
+) -> list[Path]:
     """Write adapters on every linear layer of the language model, tower and projector."""
     base = AutoModelForImageTextToText.from_pretrained(model, dtype=torch.float32)
     config = LoraConfig(r=rank, lora_alpha=2 * rank, target_modules="all-linear", use_dora=dora)

@@ -37,7 +37,7 @@ def health_milliseconds(url: str) -> list[float]:
 def flood(name: str, server: servers.Server) -> None:
     jpeg, numbers = photos.photo(0), itertools.count()
     with (
-        httpx.Client(base_url=server.url, headers=servers.JSON, timeout=600) as client,
+        server.client() as client,
         ProcessPoolExecutor(1, get_context("spawn")) as prober,
         ThreadPoolExecutor(CLIENTS) as clients,
     ):
@@ -69,7 +69,7 @@ def memory(server: servers.Server) -> None:
             client.post(CHAT, content=body, timeout=timeout).raise_for_status()
 
     print("\n| Distinct images | Front end, MiB | Engine, MiB |\n|---|---|---|")
-    with httpx.Client(base_url=server.url, headers=servers.JSON) as client:
+    with server.client() as client:
         for done in range(step, DISTINCT_IMAGES + 1, step):
             with ThreadPoolExecutor(8) as clients:
                 list(clients.map(send, range(done - step, done)))

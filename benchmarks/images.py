@@ -5,7 +5,6 @@ import time
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 
-import httpx
 import psutil
 import torch
 
@@ -25,7 +24,7 @@ def cpu_milliseconds(server: servers.Server, pictures: Iterable[bytes]) -> float
     """For each request, in the process that speaks HTTP. The engine has its own."""
     bodies = [photos.request_body(servers.BASE, content) for content in pictures]
     process = psutil.Process(server.pid)
-    with httpx.Client(base_url=server.url, headers=servers.JSON, timeout=600) as client:
+    with server.client() as client:
         before = sum(process.cpu_times()[:2])
         for body in bodies:
             client.post("/v1/chat/completions", content=body).raise_for_status()

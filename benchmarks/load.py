@@ -3,6 +3,7 @@
 import base64
 import io
 import random
+import sys
 import time
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -11,56 +12,60 @@ from typing import Any
 import httpx
 from PIL import Image
 
-REQUESTS = 16
-CONCURRENCY = 8
 OUTPUT_TOKENS = 32
 PROMPT_WORDS = 200
 WORDS = ("red", "table", "river", "seven", "open", "green", "paper", "walk", "house", "light")
 
-
-def text_content(rng: random.Random) -> list[dict[str, Any]]:
-    return [{"type": "text", "text": " ".join(rng.choices(WORDS, k=PROMPT_WORDS))}]
+Json = dict[str, Any]
 
 
-def image_content(rng: random.Random) -> list[dict[str, Any]]:
+def words(rng: random.Random, count: int = PROMPT_WORDS) -> list[Json]:
+    return [{"type": "text", "text": " ".join(rng.choices(WORDS, k=count))}]
+
+
+def pictures(rng: random.Random, count: int = 1) -> list[Json]:
+    return [*(_picture(rng) for _ in range(count)), {"type": "text", "text": "Describe it."}]
+
+
+def _picture(rng: random.Random) -> Json:
     picture = Image.frombytes("RGB", (16, 16), rng.randbytes(16 * 16 * 3)).resize((512, 512))
     file = io.BytesIO()
     picture.save(file, "JPEG")
     url = "data:image/jpeg;base64," + base64.b64encode(file.getvalue()).decode()
-    return [
-        {"type": "image_url", "image_url": {"url": url}},
-        {"type": "text", "text": "Describe the picture."},
-    ]
+    return {"type": "image_url", "image_url": {"url": url}}
 
 
-CONTENT = {"text": text_content, "image": image_content}
+CONTENT = {"text": words, "image": pictures}
+REQUESTS = {"text": 16, "image": 8}
+
+
+def ask(client: httpx.Client, model: str, messages: list[Json], tokens: int = OUTPUT_TOKENS) -> int:
+    """The prompt's length in tokens."""
+    fields = {"max_tokens": tokens, "ignore_eos": True, "temperature": 0}
+    body = {"model": model, "messages": messages, **fields}
+    usage = client.post("/v1/chat/completions", json=body).raise_for_status().json()["usage"]
+    if usage["completion_tokens"] != tokens:
+        raise RuntimeError(f"Expected {tokens} output tokens, got {usage}")
+    return usage["prompt_tokens"]
+
+
+def chats(kind: str, count: int) -> list[list[Json]]:
+    """They never repeat, so no cache has them."""
+    return [[{"role": "user", "content": CONTENT[kind](random.Random())}] for _ in range(count)]
 
 
 def requests_per_second(
-    url: str, models: Sequence[str], kind: str, seed: str, count: int = REQUESTS
+    client: httpx.Client, models: Sequence[str], kind: str, count: int = 0, at_once: int = 8
 ) -> float:
-    """Send `count` requests, to `models` in turn. A new `seed` keeps them out of every cache."""
-    rng = random.Random(seed)
-    bodies = [
-        {
-            "model": models[index % len(models)],
-            "messages": [{"role": "user", "content": CONTENT[kind](rng)}],
-            "max_tokens": OUTPUT_TOKENS,
-            "ignore_eos": True,
-            "temperature": 0,
-        }
-        for index in range(count)
-    ]
-    with httpx.Client(base_url=url, timeout=1800) as client:
-
-        def send(body: dict[str, Any]) -> None:
-            usage = (
-                client.post("/v1/chat/completions", json=body).raise_for_status().json()["usage"]
+    """The requests go to `models` in turn."""
+    messages = chats(kind, count or REQUESTS[kind])
+    start = time.perf_counter()
+    with ThreadPoolExecutor(at_once) as pool:
+        list(
+            pool.map(
+                lambda n: ask(client, models[n % len(models)], messages[n]), range(len(messages))
             )
-            if usage["completion_tokens"] != OUTPUT_TOKENS:
-                raise RuntimeError(f"Expected {OUTPUT_TOKENS} output tokens, got {usage}")
-
-        start = time.perf_counter()
-        with ThreadPoolExecutor(CONCURRENCY) as pool:
-            list(pool.map(send, bodies))
-        return count / (time.perf_counter() - start)
+        )
+    speed = len(messages) / (time.perf_counter() - start)
+    print(f"  {kind}, {models[0]}: {speed:.3f}", file=sys.stderr, flush=True)
+    return speed

@@ -28,13 +28,16 @@ class Server:
     url: str
     pid: int
 
+    def client(self) -> httpx.Client:
+        return httpx.Client(base_url=self.url, headers=JSON, timeout=1800)
+
 
 def fastest_dtype() -> str:
     return "bfloat16" if torch.cuda.is_available() or has_native_bfloat16() else "float32"
 
 
 def lorascope(adapters: Sequence[Path] = ()) -> AbstractContextManager[Server]:
-    return lorascope_on(MODEL, _shared_flags(adapters))
+    return lorascope_on(MODEL, shared_flags(adapters))
 
 
 def lorascope_on(model: str, flags: list[str]) -> AbstractContextManager[Server]:
@@ -42,15 +45,15 @@ def lorascope_on(model: str, flags: list[str]) -> AbstractContextManager[Server]
 
 
 def stock(
-    dtype: str, adapters: Sequence[Path] = (), rank: int = 8
+    dtype: str, adapters: Sequence[Path] = (), rank: int = 8, compiled: bool = False
 ) -> AbstractContextManager[Server]:
     """`vllm serve` with every core, and no more slots or rank than the adapters need."""
-    flags = [*_shared_flags(adapters), "--dtype", dtype]
+    flags = [*shared_flags(adapters), "--dtype", dtype]
     if adapters:
         flags += ["--enable-lora", "--enable-tower-connector-lora"]
         flags += ["--max-loras", str(len(adapters)), "--max-lora-rank", str(rank)]
-    else:
-        flags += ["--enforce-eager"]  # As it is with adapters.
+    if not compiled:
+        flags += ["--enforce-eager"]  # As it always is with adapters.
     environment = {
         "VLLM_PLUGINS": "",
         "VLLM_CPU_KVCACHE_SPACE": "2",
@@ -63,7 +66,7 @@ def stock(
     )
 
 
-def _shared_flags(adapters: Sequence[Path]) -> list[str]:
+def shared_flags(adapters: Sequence[Path] = ()) -> list[str]:
     modules = [f"{path.name}={path}" for path in adapters]
     return ["--mm-processor-kwargs", ONE_TILE, *(["--lora-modules", *modules] if modules else [])]
 
@@ -98,9 +101,10 @@ def _running(
 
 def _answers(url: str, process: subprocess.Popen[bytes]) -> bool:
     deadline = time.monotonic() + START_SECONDS
-    while process.poll() is None and time.monotonic() < deadline:
-        with suppress(httpx.HTTPError):
-            httpx.get(url).raise_for_status()
-            return True
-        time.sleep(1)
+    with httpx.Client() as client:
+        while process.poll() is None and time.monotonic() < deadline:
+            with suppress(httpx.HTTPError):
+                client.get(url).raise_for_status()
+                return True
+            time.sleep(0.2)
     return False

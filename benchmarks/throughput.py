@@ -1,85 +1,92 @@
-"""Requests per second of Lorascope and of stock `vllm serve`, one after the other."""
+"""Speed, start-up and memory of Lorascope and of stock `vllm serve`, which take turns."""
 
 import argparse
-import statistics
 import sys
 import time
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from benchmarks import servers
 from benchmarks.adapters import write_adapters
-from benchmarks.load import CONTENT, requests_per_second
+from benchmarks.load import CONTENT, ask, chats, requests_per_second
+from benchmarks.memory import peak_mib
+from benchmarks.report import RUNS, Row, print_table
 
 ADAPTERS = 4
-RUNS = 3
-PATIENCE_SECONDS = 40  # A workload is not repeated once it has taken this long.
-BASE, RANK_8, RANK_32, DORA = "base", "4 adapters, rank 8", "4 adapters, rank 32", "4 DoRA, rank 8"
-TARGETS = {BASE: 1, RANK_8: 3.5, RANK_32: 10}
-DORA_TARGET = 0.85
+BASE, RANK_8, RANK_32 = "base", "rank 8", "rank 32"
+START, PEAK = "start to first answer, s", "peak memory, MiB"
+OVER_STOCK = {BASE: 1, RANK_8: 5, RANK_32: 15}
+OF_OWN_BASE = 0.9
+CEILINGS = {START: 0.6, PEAK: 1}
 
-Speeds = dict[tuple[str, str], float]  # By kind of content and workload.
-
-
-def measure(url: str, workloads: Mapping[str, Sequence[str]]) -> Speeds:
-    """The median of each workload. They take turns, so that drift hits them alike."""
-    runs: dict[tuple[str, str], list[float]] = {(k, w): [] for k in CONTENT for w in workloads}
-    spent = dict.fromkeys(runs, 0.0)
-    for run in range(RUNS):
-        for (kind, workload), speeds in runs.items():
-            models = workloads[workload]
-            if run == 0:
-                requests_per_second(url, models, kind, f"warm-up {workload}", len(models))
-            if spent[kind, workload] < PATIENCE_SECONDS:
-                start = time.monotonic()
-                speeds.append(requests_per_second(url, models, kind, f"{workload} {run}"))
-                spent[kind, workload] += time.monotonic() - start
-                print(f"  {kind}, {workload}: {speeds[-1]:.3f}", file=sys.stderr, flush=True)
-    return {key: statistics.median(speeds) for key, speeds in runs.items()}
+Figures = dict[str, list[float]]  # Each has a value for every run.
 
 
-def report(ours: Speeds, peers: Mapping[str, Speeds]) -> None:
-    print("| Requests/s | Lorascope | Compared with | Ratio | Target |\n|---|---|---|---|---|")
+def measure(
+    starting: AbstractContextManager[servers.Server],
+    workloads: Mapping[str, Sequence[str]],
+    figures: Figures,
+) -> None:
+    """One life of a server. Starts and peaks are compared where both have the same adapters."""
+    began, [*_, models] = time.perf_counter(), workloads.values()
+    with starting as server, server.client() as client:
+        ask(client, models[0], chats("image", 1)[0], tokens=1)
+        first_answer = time.perf_counter() - began
+        for model in (model for models in workloads.values() for model in models):
+            ask(client, model, [{"role": "user", "content": "Warm up."}], tokens=2)
+        for kind in CONTENT:
+            for name, models in workloads.items():
+                figures[f"{kind}, {name}"].append(requests_per_second(client, models, kind))
+        if RANK_8 in workloads:
+            figures[START].append(first_answer)
+            figures[PEAK].append(peak_mib(server.pid))
+
+
+def run_once(paths: Mapping[str, list[Path]], dtype: str, ours: Figures, stock: Figures) -> None:
+    base = {BASE: [servers.BASE]}
+    eight, thirty_two = ({w: [path.name for path in paths[w]]} for w in (RANK_8, RANK_32))
+    measure(servers.stock(dtype, compiled=True), base, stock)
+    measure(servers.lorascope(paths[RANK_8]), base | eight, ours)
+    measure(servers.lorascope(paths[RANK_32]), thirty_two, ours)
+    measure(servers.stock(dtype, paths[RANK_8], 8), eight, stock)
+    measure(servers.stock(dtype, paths[RANK_32], 32), thirty_two, stock)
+
+
+def report(ours: Figures, stock: Figures) -> None:
+    speeds = [(f"{k}, {w}", k, target) for k in CONTENT for w, target in OVER_STOCK.items()]
+    rows = [Row(name, ours[name], stock[name], target) for name, _, target in speeds]
+    print_table("Requests/s", "Lorascope", "Stock", rows)
     rows = [
-        (key, f"stock, {dtype}", speed, TARGETS[key[1]])
-        for dtype, speeds in peers.items()
-        for key, speed in sorted(speeds.items(), key=lambda item: list(ours).index(item[0]))
+        Row(name, ours[name], ours[f"{kind}, {BASE}"], OF_OWN_BASE)
+        for name, kind, _ in speeds
+        if not name.endswith(BASE)
     ]
-    rows += [((kind, DORA), "plain LoRA", ours[kind, RANK_8], DORA_TARGET) for kind in CONTENT]
-    for key, other, speed, target in rows:
-        ratio = ours[key] / speed
-        print(
-            f"| {', '.join(key)} | {ours[key]:.3f} | {other}: {speed:.3f} | {ratio:.2f} "
-            f"| {target}{'' if ratio >= target else ', missed'} |"
-        )
+    print_table("Requests/s", "Adapters", "Own base", rows)
+    rows = [Row(name, ours[name], stock[name], most, True) for name, most in CEILINGS.items()]
+    print_table("With four adapters", "Lorascope", "Stock", rows)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
         "--stock-dtype",
-        nargs="+",
-        default=[servers.fastest_dtype()],
-        help="the number formats to run the peer in (default: the faster one on this machine)",
+        default=servers.fastest_dtype(),
+        help="the number format to run the peer in (default: the faster one on this machine)",
     )
-    dtypes = parser.parse_args().stock_dtype
+    dtype = parser.parse_args().stock_dtype
+    ours, stock = defaultdict(list), defaultdict(list)
     with TemporaryDirectory() as scratch:
         paths = {
-            workload: write_adapters(servers.MODEL, Path(scratch), ADAPTERS, rank, workload == DORA)
-            for workload, rank in ((RANK_8, 8), (RANK_32, 32), (DORA, 8))
+            name: write_adapters(servers.MODEL, Path(scratch), ADAPTERS, rank)
+            for name, rank in ((RANK_8, 8), (RANK_32, 32))
         }
-        names = {BASE: [servers.BASE]} | {w: [path.name for path in paths[w]] for w in paths}
-        print("Lorascope", file=sys.stderr)
-        with servers.lorascope([path for group in paths.values() for path in group]) as server:
-            ours = measure(server.url, names)
-        peers: dict[str, Speeds] = {dtype: {} for dtype in dtypes}
-        for dtype, speeds in peers.items():
-            for rank, workloads in ((8, [BASE, RANK_8]), (32, [RANK_32])):
-                print(f"Stock vLLM, {dtype}, rank {rank}", file=sys.stderr)
-                with servers.stock(dtype, paths[workloads[-1]], rank) as server:
-                    speeds.update(measure(server.url, {name: names[name] for name in workloads}))
-    report(ours, peers)
+        for run in range(RUNS):
+            print(f"Run {run + 1} of {RUNS}", file=sys.stderr)
+            run_once(paths, dtype, ours, stock)
+    report(ours, stock)
 
 
 if __name__ == "__main__":
