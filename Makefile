@@ -54,7 +54,8 @@ bench-adapters: install
 	$(BIN)/python -m benchmarks.throughput $(ARGS)
 
 bench-scale: install
-	$(BIN)/python -m benchmarks.scale
+	$(BIN)/python -m benchmarks.many_adapters
+	$(BIN)/python -m benchmarks.growth
 
 bench-images: install
 	$(BIN)/python -m benchmarks.images

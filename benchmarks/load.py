@@ -5,8 +5,9 @@ import io
 import random
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from typing import Any
 
 import httpx
@@ -47,6 +48,12 @@ def ask(client: httpx.Client, model: str, messages: list[Json], tokens: int = OU
     if usage["completion_tokens"] != tokens:
         raise RuntimeError(f"Expected {tokens} output tokens, got {usage}")
     return usage["prompt_tokens"]
+
+
+def register(client: httpx.Client, adapters: Mapping[str, Path]) -> None:
+    for name, path in adapters.items():
+        body = {"lora_name": name, "lora_path": str(path)}
+        client.post("/v1/load_lora_adapter", json=body).raise_for_status()
 
 
 def chats(kind: str, count: int) -> list[list[Json]]:

@@ -19,6 +19,7 @@ from lorascope.engine.cpu import has_native_bfloat16, usable_cores
 MODEL = "HuggingFaceTB/SmolVLM-256M-Instruct"
 BASE = "base"
 ONE_TILE = '{"size": {"longest_edge": 512}}'
+SHELF = ".shelf"  # A folder in --lora-dir that is loaded from, and not followed.
 START_SECONDS = 900
 JSON = {"content-type": "application/json"}
 
@@ -40,8 +41,11 @@ def lorascope(adapters: Sequence[Path] = ()) -> AbstractContextManager[Server]:
     return lorascope_on(MODEL, shared_flags(adapters))
 
 
-def lorascope_on(model: str, flags: list[str]) -> AbstractContextManager[Server]:
-    return _running([str(Path(sys.executable).with_name("lorascope"))], model, flags, {}, "/ready")
+def lorascope_on(
+    model: str, flags: list[str], environment: Mapping[str, str] | None = None
+) -> AbstractContextManager[Server]:
+    program = [str(Path(sys.executable).with_name("lorascope"))]
+    return _running(program, model, flags, environment or {}, "/ready")
 
 
 def stock(
