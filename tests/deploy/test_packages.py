@@ -1,4 +1,4 @@
-"""Installed outside the checkout, by the README's commands."""
+"""Installed outside the checkout, by the manual's commands."""
 
 import os
 import re
@@ -27,11 +27,14 @@ def from_a_wheel(folder):
 
 @pytest.mark.parametrize("source", [from_a_wheel, from_git])
 def test_it_reads_a_word(source, tmp_path, monkeypatch):
-    blocks = re.findall(r"```sh\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)
+    manual = (ROOT / "docs/configuration.md").read_text()
+    blocks = re.findall(r"```sh\n(.*?)```", manual, re.DOTALL)
     [commands] = [block for block in blocks if "$SOURCE" in block]
     variables = {"SOURCE": source(tmp_path), "PATH": f"{os.environ['PATH']}:{TOOLS}"}
     monkeypatch.chdir(tmp_path)
     subprocess.run(["bash", "-ec", commands], env=os.environ | variables, check=True)
     with serving(MODEL, command=[tmp_path / ".venv/bin/lorascope"]) as server:
         answer = server.answer(MODEL, [user(word("TIGER"), "What word is this?", detail="low")])
+        assert server.http.get("/").is_success
+        assert "could not be built" not in server.log.read_text()  # The C++ files are there.
     assert "tiger" in answer.lower()
