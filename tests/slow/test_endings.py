@@ -3,6 +3,7 @@
 import os
 import signal
 import ssl
+from importlib.util import find_spec
 from pathlib import Path
 
 import httpx
@@ -13,6 +14,7 @@ from tests.support.certificates import write_certificate
 from tests.support.pictures import user
 from tests.support.server import LORASCOPE, await_the_end_of, eventually, serving, starting
 
+VLLM_PRELOADS_TCMALLOC = any(Path(find_spec("vllm").origin).parent.glob("libs/libtcmalloc*"))
 ENDLESS = {"stream": True, "max_tokens": 4000, "ignore_eos": True}
 
 
@@ -69,7 +71,9 @@ def test_a_signal_while_the_engine_starts(sent, status, tiny_model):
     with starting(tiny_model) as server:
         server.await_line("Reading the model")
         children = server.descendants()
-        assert eventually(server.engine_process) in children  # It had a head start.
+        had_head_start = eventually(server.engine_process) in children
+        assert had_head_start or VLLM_PRELOADS_TCMALLOC
+        children = server.descendants()
         server.process.send_signal(sent)
         assert server.process.wait(60) == status
         await_the_end_of(children)

@@ -89,6 +89,9 @@ def test_a_towers_layer_gets_each_tile_with_its_own_mask():
             return hidden * attention_mask
 
     encode_tile_by_tile(layer := Idefics2EncoderLayer())
+    assert "forward" not in vars(layer)  # It only has the name of vLLM's class.
+    Idefics2EncoderLayer.__module__ = "vllm.model_executor.models.idefics2_vision_model"
+    encode_tile_by_tile(layer)
     hidden, mask = torch.randn(3, 4, 5), torch.randn(3, 1, 5)
     assert torch.equal(layer(hidden, attention_mask=mask), hidden * mask)
 

@@ -21,7 +21,7 @@ class HeadStart(SpawnProcess):
     def __init__(self, wants_kernels: bool) -> None:
         orders, self._orders = multiprocessing.Pipe(duplex=False)
         super().__init__(target=_await_orders, args=(orders, wants_kernels), name="EngineCore")
-        self._preloaded = _preloaded_libraries()
+        self._fixed = _fixed_at_the_start()
         self._job: tuple[Callable[..., None], Mapping[str, Any]] | None = None
         with closing(orders):
             super().start()
@@ -35,7 +35,7 @@ class HeadStart(SpawnProcess):
         parallel, images = config.parallel_config, config.model_config.multimodal_config
         return (
             self.is_alive()
-            and _preloaded_libraries() == self._preloaded
+            and _fixed_at_the_start() == self._fixed
             and parallel.data_parallel_size == 1
             and not parallel.numa_bind
             and getattr(images, "mm_tensor_ipc", None) != "torch_shm"
@@ -60,10 +60,12 @@ class HeadStart(SpawnProcess):
             self.join()
 
 
-def _preloaded_libraries() -> list[str]:
-    """vLLM adds torch's own OpenMP library, which only matters to workers bound to cores."""
+def _fixed_at_the_start() -> list[str]:
+    """What vLLM may set while it builds its configuration, too late for a running process."""
+    # It adds torch's own OpenMP library too, which only matters to workers bound to cores.
     paths = os.environ.get("LD_PRELOAD", "").split(":")
-    return [path for path in paths if path and "libgomp" not in path]
+    libraries = [path for path in paths if path and "libgomp" not in path]
+    return [*libraries, os.environ.get("VLLM_USE_BREAKABLE_CUDAGRAPH", "0")]
 
 
 def _await_orders(orders: Connection, wants_kernels: bool) -> None:

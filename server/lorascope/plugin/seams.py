@@ -1,4 +1,4 @@
-"""Every change that Lorascope makes to vLLM's private parts.
+"""The changes that Lorascope makes to vLLM's private parts.
 
 tests/engine/test_vllm_seams.py fails when an upgrade moves one of them.
 """

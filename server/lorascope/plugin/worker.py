@@ -32,7 +32,9 @@ class WorkerExtension:
         seams.spare_seeds_in_mid_prompt(self)
         if library := library_for(self.vllm_config):
             fuse_activations(self.get_model(), library)
-            encode_tile_by_tile(self.get_model())
+            # Ranks must agree on the size of each reduction, and one may lack the library.
+            if self.vllm_config.parallel_config.tensor_parallel_size == 1:
+                encode_tile_by_tile(self.get_model())
         return version("lorascope"), room
 
     def lorascope_footprint(self, modules: dict[str, list[str]]) -> dict[str, int]:

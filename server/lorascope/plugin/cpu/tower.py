@@ -17,7 +17,8 @@ LAYER_CLASSES = ("CLIPEncoderLayer", "Idefics2EncoderLayer", "InternVisionEncode
 
 def encode_tile_by_tile(model: Any) -> None:
     for module in model.modules():
-        if type(module).__name__ in LAYER_CLASSES:
+        kind = type(module)  # transformers has classes of these names, with other arguments.
+        if kind.__name__ in LAYER_CLASSES and kind.__module__.startswith("vllm."):
             module.forward = partial(_by_tile, module.forward)
 
 
