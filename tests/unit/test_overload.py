@@ -62,15 +62,19 @@ def test_headers_without_end_are_refused(client):
         assert b"over the limit of 64 KiB" in connection.makefile("rb").read()
 
 
-def test_a_reader_that_stalls_is_dropped_and_a_slow_one_is_not(strict, engine):
+def test_a_reader_that_stalls_is_dropped_and_a_slow_one_is_not(engine, style, compiler):
+    """The timeout outlasts a garbage collection, which pauses both reader and server."""
     engine.script = [*[[65] * 500] * 100, FOREVER]
     body = json.dumps(BODY | {"logprobs": True, "top_logprobs": 2}).encode()
-    with strict.raw(HEAD % len(body), body) as connection:
+    with (
+        scripted_server(engine, style, compiler, client_timeout_seconds=2) as client,
+        client.raw(HEAD % len(body), body) as connection,
+    ):
         for _ in range(300):
-            time.sleep(0.002)
+            time.sleep(0.014)
             assert connection.recv(4096)
         assert engine.running
-        eventually(lambda: not engine.running, 10)
+        eventually(lambda: not engine.running, 20)
 
 
 def test_a_quiet_stream_gets_keep_alives(client, engine, monkeypatch):

@@ -95,7 +95,8 @@ def _catch_up_with(environment: Mapping[str, str]) -> None:
     """The daemon has chosen some settings by now, of which torch read two on import."""
     import torch
 
-    os.environ.update(environment)
+    # Only the changes: setproctitle finds the process's title by where its first variable lies.
+    os.environ.update(environment.items() - os.environ.items())
     if (threads := environment.get("OMP_NUM_THREADS", "")).isdigit() and int(threads):
         torch.set_num_threads(int(threads))
     torch._dynamo.config.disable = environment.get("TORCH_COMPILE_DISABLE") == "1"
