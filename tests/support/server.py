@@ -7,7 +7,7 @@ import subprocess
 import sys
 import threading
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -115,7 +115,11 @@ class Server(Client):
         return psutil.Process(self.process.pid).children(recursive=True)
 
     def engine_process(self):
-        return next((child for child in self.descendants() if "EngineCor" in child.name()), None)
+        for child in self.descendants():
+            with suppress(psutil.NoSuchProcess):  # The compiler's come and go during the start.
+                if "EngineCor" in child.name():
+                    return child
+        return None
 
     def memory(self):
         processes = [psutil.Process(self.process.pid), self.engine_process()]
