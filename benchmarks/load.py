@@ -7,6 +7,8 @@ import sys
 import time
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from itertools import cycle
 from pathlib import Path
 from typing import Any
 
@@ -40,14 +42,14 @@ CONTENT = {"text": words, "image": pictures}
 REQUESTS = {"text": 16, "image": 8}
 
 
-def ask(client: httpx.Client, model: str, messages: list[Json], tokens: int = OUTPUT_TOKENS) -> int:
-    """The prompt's length in tokens."""
+def ask(
+    client: httpx.Client, model: str, messages: list[Json], tokens: int = OUTPUT_TOKENS
+) -> None:
     fields = {"max_tokens": tokens, "ignore_eos": True, "temperature": 0}
     body = {"model": model, "messages": messages, **fields}
     usage = client.post("/v1/chat/completions", json=body).raise_for_status().json()["usage"]
     if usage["completion_tokens"] != tokens:
         raise RuntimeError(f"Expected {tokens} output tokens, got {usage}")
-    return usage["prompt_tokens"]
 
 
 def register(client: httpx.Client, adapters: Mapping[str, Path]) -> None:
@@ -68,11 +70,7 @@ def requests_per_second(
     messages = chats(kind, count or REQUESTS[kind])
     start = time.perf_counter()
     with ThreadPoolExecutor(at_once) as pool:
-        list(
-            pool.map(
-                lambda n: ask(client, models[n % len(models)], messages[n]), range(len(messages))
-            )
-        )
+        list(pool.map(partial(ask, client), cycle(models), messages))
     speed = len(messages) / (time.perf_counter() - start)
     print(f"  {kind}, {models[0]}: {speed:.3f}", file=sys.stderr, flush=True)
     return speed
