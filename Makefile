@@ -31,7 +31,7 @@ unit: install
 	$(BIN)/pytest tests/unit
 
 test: install  ## The unit tests, the page in Chromium, and every feature on the real engine
-	$(BIN)/pytest tests/unit tests/browser tests/engine
+	$(BIN)/pytest tests/unit tests/browser tests/engine tests/released
 
 test-all: test  ## Also the tests that each need an engine of their own
 	$(BIN)/pytest tests/slow

@@ -10,6 +10,7 @@ import pytest
 from safetensors.torch import load_file
 
 from lorascope.cli.main import main
+from tests.released.surface import SURFACE, key_paths
 from tests.support.adapter_files import lora_pair, write_lora
 from tests.support.kinds import KINDS, lora, write_adapter
 from tests.support.merging import write_and_merge
@@ -70,6 +71,7 @@ def test_an_adapter_on_every_part_matches_peft(verify, tiny_model, adapter, tmp_
     assert (report["dtype"], report["questions"], report["tokens"]) == ("bfloat16", 2, 32)
     parts = ["language", "embedding", "head", "tower", "projector"]
     assert findings(report) == dict.fromkeys(parts, "present")
+    assert set(SURFACE["json_keys"]["verify"]) <= set(key_paths(report))
 
 
 def test_a_server_that_drops_the_projector_fails(verify, tiny_model, adapter, tmp_path):
