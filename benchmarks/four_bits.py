@@ -6,8 +6,8 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from benchmarks import servers
-from lorascope.core import MIB
-from lorascope.normal_form.naming import Part
+from lorascope.core.naming import Part
+from lorascope.core.units import MIB
 from tests.support.packing import write_packed
 from tests.support.server import LORASCOPE, Client
 

@@ -13,7 +13,7 @@ import httpx
 import psutil
 
 from benchmarks import photos, servers
-from lorascope.core import MIB
+from lorascope.core.units import MIB
 from tests.support.pictures import blotches, encoded
 from tests.support.tiny_idefics3 import write_checkpoint
 

@@ -9,11 +9,11 @@ import psutil
 import torch
 
 from benchmarks import photos, servers
-from lorascope.engine.environment import prepare_environment
-from lorascope.images.prepare import Form, Preparer
-from lorascope.images.sources import ImageFile
+from lorascope.config.settings import EngineFlags, Settings
+from lorascope.engine.vllm.environment import prepare_environment
+from lorascope.media.fetch.sources import ImageFile
+from lorascope.media.image.prepare import Form, Preparer
 from lorascope.prompts.style import PromptStyle
-from lorascope.settings import EngineFlags, Settings
 
 PHOTOS, PAGES = 6, 16
 RUNS = 5
@@ -47,7 +47,7 @@ class Workers:
 
     def __init__(self) -> None:
         prepare_environment()
-        from lorascope.engine.plan import EnginePlan
+        from lorascope.engine.vllm.plan import EnginePlan
 
         plan = EnginePlan(Settings(model=servers.MODEL), EngineFlags({"dtype": "float32"}))
         files = plan.checkpoint.prompt_files

@@ -14,7 +14,7 @@ from tempfile import TemporaryFile
 import httpx
 import torch
 
-from lorascope.engine.cpu import has_native_bfloat16, usable_cores
+from lorascope.engine.vllm.cpu import has_native_bfloat16, usable_cores
 
 MODEL = "HuggingFaceTB/SmolVLM-256M-Instruct"
 BASE = "base"

@@ -4,7 +4,7 @@ import re
 
 from playwright.sync_api import expect
 
-from lorascope.errors import EngineError
+from lorascope.core.errors import EngineError
 from tests.support.pictures import blotches, encoded
 from tests.support.scripted import FOREVER
 from tests.support.server import eventually

@@ -7,7 +7,7 @@ import pillow_heif
 from playwright.sync_api import expect
 
 from lorascope.api.transport import MAX_BODY_BYTES
-from lorascope.core import ImageBudget
+from lorascope.core.prompt import ImageBudget
 from tests.support.pictures import blotches, encoded
 
 PNG = encoded(blotches(1))

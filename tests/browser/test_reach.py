@@ -6,8 +6,8 @@ from contextlib import closing
 from playwright.sync_api import expect
 
 from lorascope.api.stand_in import StandIn
-from lorascope.settings import Settings
-from lorascope.status import Status
+from lorascope.config.settings import Settings
+from lorascope.runtime.status import Status
 from tests.support.browser import new_tab
 from tests.support.pictures import blotches, encoded
 from tests.support.scripted import FOREVER

@@ -4,7 +4,7 @@ import torch
 from vllm.lora.layers import LoRAMapping
 from vllm.lora.punica_wrapper.punica_cpu import PunicaWrapperCPU
 
-from lorascope.plugin.tables import SlotIndex, TableLayer
+from lorascope.plugin.adapters.tables import SlotIndex, TableLayer
 from tests.support.layers import COLUMNS, WEIGHT, WHOLE, expected, joined
 
 CPU = torch.device("cpu")

@@ -8,8 +8,8 @@ from vllm.model_executor.layers.activation import SiluAndMul
 from vllm.model_executor.layers.layernorm import RMSNorm
 from vllm.platforms import current_platform
 
-from lorascope.plugin.cpu.activations import fuse_activations
-from lorascope.plugin.cpu.library import build
+from lorascope.plugin.kernels.activations import fuse_activations
+from lorascope.plugin.kernels.library import build
 
 pytestmark = pytest.mark.skipif(not current_platform.is_cpu(), reason="needs vLLM's CPU build")
 

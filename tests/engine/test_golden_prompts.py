@@ -6,14 +6,15 @@ from unittest import mock
 
 import pytest
 
-from lorascope.core import Sampling, Step
-from lorascope.engine.environment import prepare_environment
-from lorascope.engine.plan import EnginePlan
+from lorascope.config.settings import EngineFlags, Settings
+from lorascope.core.output import Step
+from lorascope.core.request import Sampling
+from lorascope.engine.vllm.environment import prepare_environment
+from lorascope.engine.vllm.plan import EnginePlan
 from lorascope.generation.answer import AnswerReader
-from lorascope.images.prepare import Form, Preparer
-from lorascope.images.sources import ImageFile
+from lorascope.media.fetch.sources import ImageFile
+from lorascope.media.image.prepare import Form, Preparer
 from lorascope.prompts.style import PromptStyle
-from lorascope.settings import EngineFlags, Settings
 from tests.support.pictures import blotches, encoded
 from tests.support.published import assemble, needs_published_files, plain_encoder
 from tests.support.styles import PICTURE, said

@@ -8,12 +8,12 @@ from unittest import mock
 import pytest
 
 from lorascope.cli import options
-from lorascope.engine.environment import prepare_environment
-from lorascope.engine.flags import parse_engine_flags
-from lorascope.engine.plan import EnginePlan
-from lorascope.engine.tool_parsers import VllmToolParser
-from lorascope.errors import StartupError
-from lorascope.settings import EngineFlags, Settings
+from lorascope.config.settings import EngineFlags, Settings
+from lorascope.core.errors import StartupError
+from lorascope.engine.vllm.environment import prepare_environment
+from lorascope.engine.vllm.flags import parse_engine_flags
+from lorascope.engine.vllm.plan import EnginePlan
+from lorascope.engine.vllm.tool_parsers import VllmToolParser
 from tests.support.flags import resolve
 from tests.support.scripted import CAPACITY
 

@@ -13,8 +13,8 @@ from vllm.v1.engine import input_processor
 from vllm.v1.engine.utils import CoreEngineProcManager
 from vllm.v1.worker import gpu_model_runner, lora_model_runner_mixin
 
-from lorascope.plugin.cpu.tower import LAYER_CLASSES
-from lorascope.plugin.manager import AdapterManager
+from lorascope.plugin.adapters.manager import AdapterManager
+from lorascope.plugin.kernels.tower import LAYER_CLASSES
 
 RUNNER = inspect.getsource(gpu_model_runner)
 MIXIN = inspect.getsource(lora_model_runner_mixin)

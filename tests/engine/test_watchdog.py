@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from lorascope.engine import watchdog
+from lorascope.engine.vllm import watchdog
 
 
 @pytest.mark.parametrize("fills_the_cache", [True, False])

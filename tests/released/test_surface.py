@@ -14,7 +14,7 @@ from PIL import Image
 
 from lorascope.cli import verify
 from lorascope.cli.main import main
-from lorascope.families.catalog import choose_family
+from lorascope.model.families.catalog import choose_family
 from tests.released.surface import RELEASE, SURFACE, key_paths, routes_of
 from tests.support.adapter_files import write_lora
 from tests.support.certificates import write_certificate

@@ -10,7 +10,7 @@ import httpx
 import openai
 import pytest
 
-from lorascope.core import MIB
+from lorascope.core.units import MIB
 from tests.support.every_family import token_id
 from tests.support.pictures import blotches, data_url, image_part, user
 from tests.support.server import (

@@ -5,7 +5,7 @@ import shutil
 import pytest
 from safetensors.torch import save_file
 
-from lorascope.core import GIB
+from lorascope.core.units import GIB
 from tests.engine.smolvlm.conftest import MODEL
 from tests.support.every_family import ONE_PICTURE
 from tests.support.kinds import KINDS, write_adapter

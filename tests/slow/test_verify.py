@@ -22,7 +22,7 @@ FAULT = """
 import sys
 
 if "serve" in sys.orig_argv:
-    from lorascope.normal_form.form import NormalForm
+    from lorascope.core.normal_form import NormalForm
 
     def save(self, path, whole=NormalForm.save):
         kept = [delta for delta in self.deltas if not delta.module.startswith("projector")]

@@ -6,7 +6,7 @@ import os
 import statistics
 import time
 
-from lorascope.core import MIB
+from lorascope.core.units import MIB
 from tests.soak.traffic import SWAPPED, VERSIONS, publish
 from tests.support.server import eventually, serving
 

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from lorascope.engine.flags import parse_engine_flags
+from lorascope.engine.vllm.flags import parse_engine_flags
 from tests.support.flags import resolve
 
 ROOT = Path(__file__).parents[2]

@@ -2,8 +2,8 @@
 
 import torch
 
-from lorascope.normal_form.form import Delta
-from lorascope.plugin.shards import LayerDelta, Shard
+from lorascope.core.normal_form import Delta
+from lorascope.plugin.adapters.shards import LayerDelta, Shard
 
 ROWS, COLUMNS = 16, 8
 WHOLE = Shard((8, 4, 4), COLUMNS, (range(8), range(8, 12), range(12, 16)), range(COLUMNS), ROWS)

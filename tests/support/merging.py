@@ -2,7 +2,7 @@
 
 import warnings
 
-from lorascope.verification.merging import skeleton
+from lorascope.tasks.verify.merging import skeleton
 from tests.support.kinds import Kind, trained
 
 

@@ -14,14 +14,16 @@ from lorascope.adapters.watcher import Watcher
 from lorascope.api.application import create_application
 from lorascope.api.routes import Routes
 from lorascope.api.server import configure
-from lorascope.core import GIB, CallPiece, ImageBudget, ImageChunk, Step
+from lorascope.config.keys import Keys
+from lorascope.config.settings import Settings
+from lorascope.core.in_flight import RequestsInFlight
+from lorascope.core.output import CallPiece, Step
+from lorascope.core.prompt import ImageBudget, ImageChunk
+from lorascope.core.units import GIB
 from lorascope.engine.interface import AdapterCapacity
-from lorascope.images.loader import image_loader
-from lorascope.in_flight import RequestsInFlight
-from lorascope.keys import Keys
-from lorascope.pipeline import Pipeline
-from lorascope.settings import Settings
-from lorascope.status import Status
+from lorascope.media.loader import image_loader
+from lorascope.runtime.pipeline import Pipeline
+from lorascope.runtime.status import Status
 from tests.support.server import Client
 
 CAPACITY = AdapterCapacity(

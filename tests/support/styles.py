@@ -1,10 +1,10 @@
 """Prompts, built without an engine."""
 
-from lorascope.checkpoint.hub import Location
-from lorascope.checkpoint.model import Checkpoint
-from lorascope.checkpoint.tokenizers import load_tokenizer
-from lorascope.core import ImageRef, Message
-from lorascope.families.catalog import choose_family
+from lorascope.core.request import ImageRef, Message
+from lorascope.model.checkpoint import Checkpoint
+from lorascope.model.families.catalog import choose_family
+from lorascope.model.hub import Location
+from lorascope.model.tokenizers import load_tokenizer
 from lorascope.prompts.style import PromptStyle
 
 PICTURE = ImageRef("", "auto", "picture")

@@ -1,8 +1,8 @@
 import pytest
 
-from lorascope.adapters.compiler import Compiler
-from lorascope.checkpoint.hub import Location
-from lorascope.checkpoint.model import Checkpoint
+from lorascope.adapters.compile.compiler import Compiler
+from lorascope.model.checkpoint import Checkpoint
+from lorascope.model.hub import Location
 from tests.support.scripted import ScriptedEngine, scripted_server
 from tests.support.styles import style_of
 

@@ -5,8 +5,8 @@ import ssl
 import httpx
 import pytest
 
-from lorascope.errors import StartupError
-from lorascope.keys import Keys
+from lorascope.config.keys import Keys
+from lorascope.core.errors import StartupError
 from tests.support.adapter_files import write_lora
 from tests.support.certificates import write_certificate
 from tests.support.flags import resolve

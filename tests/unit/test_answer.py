@@ -6,9 +6,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from lorascope.checkpoint.spelling import Spelling
-from lorascope.core import Sampling, Step
+from lorascope.core.output import Step
+from lorascope.core.request import Sampling
 from lorascope.generation.answer import AnswerReader, StopFilter
+from lorascope.model.detokenizer import Spelling
 from tests.support.styles import style_of
 
 

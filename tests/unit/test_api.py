@@ -8,7 +8,7 @@ import openai
 import pytest
 
 from lorascope.api import transport
-from lorascope.errors import EngineError
+from lorascope.core.errors import EngineError
 from tests.support.adapter_files import write_lora
 from tests.support.pictures import blotches, data_url, encoded, image_part, turn, user
 from tests.support.scripted import FOREVER, ScriptedEngine, scripted_server
@@ -238,7 +238,7 @@ def test_bytes_in_flight_are_refused_from_the_header(engine, style, compiler):
 
 
 def test_a_jpeg_over_the_pixel_limit_is_halved_unless_it_is_original(client, monkeypatch):
-    monkeypatch.setattr("lorascope.images.limits.MAX_DECODED_PIXELS", 5000)
+    monkeypatch.setattr("lorascope.media.limits.MAX_DECODED_PIXELS", 5000)
     url = data_url(encoded(blotches("large"), "JPEG"))
     assert client.chat("base", [user(image_part(url))]).choices
     with pytest.raises(openai.BadRequestError, match="96x64 pixels"):

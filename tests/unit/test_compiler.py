@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 from safetensors.torch import load_file
 
 from lorascope.cli.main import main
-from lorascope.errors import AdapterRefusedError
-from lorascope.normal_form.form import NormalForm
+from lorascope.core.errors import AdapterRefusedError
+from lorascope.core.normal_form import NormalForm
 from tests.support.adapter_files import LAYER, WEIGHTS, lora_pair, write_lora
 from tests.support.xcomposer2 import RANK, XCOMPOSER2
 

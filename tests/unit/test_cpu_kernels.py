@@ -7,13 +7,13 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from lorascope.normal_form.form import Delta
-from lorascope.plugin.cpu import library
-from lorascope.plugin.cpu.deltas import DeltaKernel
-from lorascope.plugin.cpu.linear import NarrowMatrix
-from lorascope.plugin.cpu.tower import encode_tile_by_tile
+from lorascope.core.normal_form import Delta
+from lorascope.plugin.adapters.shards import LayerDelta
+from lorascope.plugin.kernels import library
+from lorascope.plugin.kernels.deltas import DeltaKernel
+from lorascope.plugin.kernels.linear import NarrowMatrix
+from lorascope.plugin.kernels.tower import encode_tile_by_tile
 from lorascope.plugin.options import CPU_KERNELS_KEY
-from lorascope.plugin.shards import LayerDelta
 
 CPU = torch.device("cpu")
 KERNELS = library.build()

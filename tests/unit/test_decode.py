@@ -12,11 +12,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image, ImageCms, ImageDraw, ImageOps
 
-from lorascope import errors
-from lorascope.images import limits
-from lorascope.images.decode import Picture
-from lorascope.images.formats import SIGNATURES
-from lorascope.images.jpeg import Jpeg
+from lorascope.core import errors
+from lorascope.media import limits
+from lorascope.media.image.decode import Picture
+from lorascope.media.image.formats import SIGNATURES
+from lorascope.media.image.jpeg import Jpeg
 from tests.support.pictures import blotches, encoded
 
 UPRIGHT = blotches(0, (64, 48))

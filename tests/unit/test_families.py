@@ -2,9 +2,9 @@
 
 import pytest
 
-from lorascope.errors import StartupError, TemplateError
-from lorascope.families.catalog import BUILT_IN, choose_family
-from lorascope.normal_form.naming import Part
+from lorascope.core.errors import StartupError, TemplateError
+from lorascope.core.naming import Part
+from lorascope.model.families.catalog import BUILT_IN, choose_family
 from tests.support.styles import PICTURE, said, style_of
 
 

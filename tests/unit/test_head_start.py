@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from lorascope.engine.head_start import HeadStart
+from lorascope.engine.vllm.prespawn import HeadStart
 
 
 def config(data_parallel_size=1, numa_bind=False, mm_tensor_ipc="direct_rpc"):

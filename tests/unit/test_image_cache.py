@@ -6,8 +6,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from lorascope.core import MIB, ImageChunk
-from lorascope.images.cache import ImageCache
+from lorascope.core.prompt import ImageChunk
+from lorascope.core.units import MIB
+from lorascope.media.cache import ImageCache
 
 
 class Kitchen:

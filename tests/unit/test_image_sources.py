@@ -9,13 +9,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from lorascope import errors
-from lorascope.core import ImageRef
-from lorascope.images import limits
-from lorascope.images.addresses import AddressPolicy
-from lorascope.images.data_url import read_data_url
-from lorascope.images.loader import image_loader
-from lorascope.settings import Settings
+from lorascope.config.settings import Settings
+from lorascope.core import errors
+from lorascope.core.request import ImageRef
+from lorascope.media import limits
+from lorascope.media.fetch.addresses import AddressPolicy
+from lorascope.media.fetch.data_url import read_data_url
+from lorascope.media.loader import image_loader
 from tests.support.data_urls import SPELLINGS, near_misses
 from tests.support.pictures import encoded
 from tests.support.scripted import ScriptedEngine

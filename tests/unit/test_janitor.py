@@ -4,7 +4,7 @@ import os
 import tempfile
 from unittest import mock
 
-from lorascope.janitor import SEGMENTS_FILE, janitor
+from lorascope.runtime.janitor import SEGMENTS_FILE, janitor
 from tests.support.server import eventually
 
 

@@ -4,9 +4,9 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from lorascope.adapters.keys import group_by_module
-from lorascope.families.catalog import built_in
-from lorascope.normal_form.naming import Naming, Part
+from lorascope.adapters.compile.keys import group_by_module
+from lorascope.core.naming import Naming, Part
+from lorascope.model.families.catalog import built_in
 
 naming = Naming(built_in("idefics3").modules)
 

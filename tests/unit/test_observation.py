@@ -5,9 +5,9 @@ import logging
 
 import pytest
 
-from lorascope import metrics
-from lorascope.core import Usage
-from lorascope.errors import EngineError
+from lorascope.api import metrics
+from lorascope.core.errors import EngineError
+from lorascope.core.output import Usage
 from tests.support.pictures import blotches, user
 from tests.support.server import eventually
 

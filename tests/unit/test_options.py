@@ -7,8 +7,8 @@ import sys
 import pytest
 
 from lorascope.cli.main import main
-from lorascope.engine import cpu
-from lorascope.errors import StartupError
+from lorascope.core.errors import StartupError
+from lorascope.engine.vllm import cpu
 from tests.support.flags import resolve
 
 

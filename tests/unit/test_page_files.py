@@ -8,8 +8,8 @@ import httpx
 import pytest
 
 from lorascope.api.stand_in import StandIn
-from lorascope.settings import Settings
-from lorascope.status import Status
+from lorascope.config.settings import Settings
+from lorascope.runtime.status import Status
 from tests.support.adapter_files import write_lora
 from tests.support.scripted import scripted_server
 

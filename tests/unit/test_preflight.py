@@ -5,11 +5,11 @@ from dataclasses import replace
 
 import pytest
 
-from lorascope.checkpoint.hub import Location
-from lorascope.checkpoint.model import Checkpoint
-from lorascope.core import GIB, MIB
-from lorascope.engine.preflight import Host, Needs, check_host, split_memory
-from lorascope.errors import CannotRunError, UnreadableFileError
+from lorascope.core.errors import CannotRunError, UnreadableFileError
+from lorascope.core.units import GIB, MIB
+from lorascope.engine.vllm.preflight import Host, Needs, check_host, split_memory
+from lorascope.model.checkpoint import Checkpoint
+from lorascope.model.hub import Location
 from tests.support.packing import AUTO_GPTQ_FILE, change_json, shard_as_bin, write_packed
 
 CPU = Host("CPU", 16 * GIB, is_cpu=True)

@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from lorascope.checkpoint.prompt_files import PromptFiles
-from lorascope.errors import RequestError, TemplateError
+from lorascope.core.errors import RequestError, TemplateError
+from lorascope.model.prompt_files import PromptFiles
 from lorascope.prompts import jinja
 from lorascope.prompts.encoder import IMAGE
 from lorascope.prompts.image_settings import changed_settings

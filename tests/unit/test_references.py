@@ -7,19 +7,19 @@ import pytest
 import torch
 from safetensors.torch import load_file, save_file
 
-from lorascope.checkpoint.hub import Location
-from lorascope.checkpoint.model import Checkpoint
-from lorascope.engine.preflight import Host
-from lorascope.families.catalog import built_in
-from lorascope.normal_form.naming import Naming, Part
-from lorascope.verification.client import Answer, Vocabulary, scores_of
-from lorascope.verification.merged_reference import MergedReference
-from lorascope.verification.merging import Merger
-from lorascope.verification.peft_reference import PeftReference
-from lorascope.verification.questions import Question, Sample
-from lorascope.verification.tuning import NoReferenceError, Tuning
-from lorascope.verification.verdict import distance
-from lorascope.verification.weights import jittered, rounded
+from lorascope.core.naming import Naming, Part
+from lorascope.engine.vllm.preflight import Host
+from lorascope.model.checkpoint import Checkpoint
+from lorascope.model.families.catalog import built_in
+from lorascope.model.hub import Location
+from lorascope.tasks.verify.client import Answer, Vocabulary, scores_of
+from lorascope.tasks.verify.merged_reference import MergedReference
+from lorascope.tasks.verify.merging import Merger
+from lorascope.tasks.verify.peft_reference import PeftReference
+from lorascope.tasks.verify.questions import Question, Sample
+from lorascope.tasks.verify.tuning import NoReferenceError, Tuning
+from lorascope.tasks.verify.verdict import distance
+from lorascope.tasks.verify.weights import jittered, rounded
 from tests.support.adapter_files import LAYER, altered_copy, lora_pair, renaming, write_lora
 from tests.support.kinds import KINDS, Kind, lora, write_adapter
 from tests.support.merging import write_and_merge

@@ -12,8 +12,8 @@ from lorascope.adapters.capacity import check_fits, plan_capacity
 from lorascope.adapters.folders import AdapterFolders
 from lorascope.adapters.registry import AdapterRegistry
 from lorascope.adapters.watcher import Watcher
-from lorascope.errors import AdapterRefusedError
-from lorascope.settings import Settings
+from lorascope.config.settings import Settings
+from lorascope.core.errors import AdapterRefusedError
 from tests.support.adapter_files import WEIGHTS, truncate, write_lora
 from tests.support.scripted import CAPACITY, ScriptedEngine
 

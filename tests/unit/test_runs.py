@@ -5,11 +5,11 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from lorascope.normal_form.form import Delta, NormalForm
-from lorascope.plugin.cpu.deltas import DeltaKernel
-from lorascope.plugin.cpu.library import build
-from lorascope.plugin.runs import Batch, RunLayer
-from lorascope.plugin.shards import Shard
+from lorascope.core.normal_form import Delta, NormalForm
+from lorascope.plugin.adapters.runs import Batch, RunLayer
+from lorascope.plugin.adapters.shards import Shard
+from lorascope.plugin.kernels.deltas import DeltaKernel
+from lorascope.plugin.kernels.library import build
 from tests.support.layers import COLUMNS, DELTAS, ROWS, WEIGHT, WHOLE, expected, joined
 
 CPU = torch.device("cpu")

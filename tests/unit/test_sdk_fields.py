@@ -9,11 +9,11 @@ from openai.types.chat import completion_create_params as chat
 from openai.types.responses import response_create_params as responses
 from typing_extensions import TypedDict, is_typeddict
 
-from lorascope.errors import UnsupportedError
-from lorascope.protocol.chat_request import ChatRequest
-from lorascope.protocol.completion_request import CompletionRequest
+from lorascope.core.errors import UnsupportedError
+from lorascope.protocol.chat.request import ChatRequest
+from lorascope.protocol.completions.request import CompletionRequest
 from lorascope.protocol.parsing import Body
-from lorascope.protocol.responses_request import ResponsesRequest
+from lorascope.protocol.responses.request import ResponsesRequest
 
 APIS = {
     ChatRequest: chat.CompletionCreateParamsStreaming,

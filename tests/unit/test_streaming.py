@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from openai.lib.streaming.chat import ChatCompletionStreamState
 
-from lorascope.errors import EngineError
+from lorascope.core.errors import EngineError
 from tests.support.scripted import ScriptedEngine, scripted_server
 from tests.support.styles import style_of
 from tests.support.tools import FLAT_TOOLS, NATIVE_TEMPLATE, TOOLS, calls_of

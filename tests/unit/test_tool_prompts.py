@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from lorascope.errors import TemplateError
+from lorascope.core.errors import TemplateError
 from lorascope.prompts.encoder import Encoder
 from tests.support.pictures import blotches, data_url, encoded, turn, user
 from tests.support.scripted import scripted_server

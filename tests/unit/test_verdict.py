@@ -4,8 +4,8 @@ import random
 
 import pytest
 
-from lorascope.normal_form.naming import Part
-from lorascope.verification.verdict import Expected, compare, distance
+from lorascope.core.naming import Part
+from lorascope.tasks.verify.verdict import Expected, compare, distance
 
 PLACES = [(question, (7,) * length) for question in range(3) for length in range(16)]
 NOISE = 0.05

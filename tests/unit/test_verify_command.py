@@ -8,8 +8,8 @@ import pytest
 
 from lorascope.cli.main import main
 from lorascope.cli.verify import describe
-from lorascope.errors import EngineError, StartupError
-from lorascope.verification.questions import MAX_EDGE, Material
+from lorascope.core.errors import EngineError, StartupError
+from lorascope.tasks.verify.questions import MAX_EDGE, Material
 from tests.support.pictures import blotches, encoded
 
 

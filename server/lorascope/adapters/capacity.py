@@ -2,11 +2,11 @@
 
 from collections.abc import Collection
 
-from lorascope.adapters.compiler import CompiledAdapter
-from lorascope.core import GIB, format_bytes
+from lorascope.adapters.compile.compiler import CompiledAdapter
+from lorascope.config.settings import Settings
+from lorascope.core.errors import AdapterBudgetError, AdapterRefusedError
+from lorascope.core.units import GIB, format_bytes
 from lorascope.engine.interface import AdapterCapacity
-from lorascope.errors import AdapterBudgetError, AdapterRefusedError
-from lorascope.settings import Settings
 
 # A GPU allocates every slot at the highest rank. On CPU only what is in use takes memory.
 CPU_SLOTS, GPU_SLOTS = 32, 8

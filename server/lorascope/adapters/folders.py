@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from lorascope.adapters import source
-from lorascope.errors import AdapterRefusedError, quoted
+from lorascope.core.errors import AdapterRefusedError, quoted
 
 log = logging.getLogger(__name__)
 

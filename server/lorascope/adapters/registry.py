@@ -9,9 +9,9 @@ from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field
 
 from lorascope.adapters.capacity import check_fits
-from lorascope.adapters.compiler import CompiledAdapter, Compiler
-from lorascope.engine.interface import AdapterCapacity, Engine, EngineAdapter
-from lorascope.errors import (
+from lorascope.adapters.compile.compiler import CompiledAdapter, Compiler
+from lorascope.config.settings import check_model_name
+from lorascope.core.errors import (
     AdapterBudgetError,
     AdapterRefusedError,
     EngineError,
@@ -19,7 +19,7 @@ from lorascope.errors import (
     did_you_mean,
     quoted,
 )
-from lorascope.settings import check_model_name
+from lorascope.engine.interface import AdapterCapacity, Engine, EngineAdapter
 
 log = logging.getLogger(__name__)
 

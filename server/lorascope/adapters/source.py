@@ -5,10 +5,10 @@ import logging
 import re
 from pathlib import Path
 
-from lorascope.checkpoint import prompt_files
-from lorascope.checkpoint.hub import Location
-from lorascope.core import GIB, MIB, format_bytes
-from lorascope.errors import AdapterRefusedError
+from lorascope.core.errors import AdapterRefusedError
+from lorascope.core.units import GIB, MIB, format_bytes
+from lorascope.model import prompt_files
+from lorascope.model.hub import Location
 
 log = logging.getLogger(__name__)
 

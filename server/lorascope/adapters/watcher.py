@@ -7,10 +7,10 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from lorascope.adapters.compiler import CompiledAdapter, Compiler
+from lorascope.adapters.compile.compiler import CompiledAdapter, Compiler
 from lorascope.adapters.folders import AdapterFolders
 from lorascope.adapters.registry import AdapterRegistry
-from lorascope.errors import (
+from lorascope.core.errors import (
     AdapterBudgetError,
     AdapterCopyError,
     AdapterRefusedError,

@@ -7,8 +7,8 @@ from fastapi import Request
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from lorascope.api.errors import error_response
-from lorascope.errors import ForbiddenError, RequestError, UnauthorizedError
-from lorascope.keys import Keys
+from lorascope.config.keys import Keys
+from lorascope.core.errors import ForbiddenError, RequestError, UnauthorizedError
 
 OPEN_PATHS = frozenset({"/health", "/ready", "/metrics"})
 ADMIN_PATHS = frozenset({"/v1/load_lora_adapter", "/v1/unload_lora_adapter"})

@@ -13,16 +13,16 @@ from lorascope.api.openapi import Operation, document
 from lorascope.api.page_files import PageFiles
 from lorascope.api.routes import Routes
 from lorascope.api.transport import Endpoint
-from lorascope.errors import LorascopeError
-from lorascope.keys import Keys
-from lorascope.protocol.chat_request import ChatRequest
-from lorascope.protocol.chat_response import ChatCompletion
-from lorascope.protocol.completion_request import CompletionRequest
-from lorascope.protocol.completion_response import TextCompletion
+from lorascope.config.keys import Keys
+from lorascope.core.errors import LorascopeError
+from lorascope.protocol.chat.reply import ChatCompletion
+from lorascope.protocol.chat.request import ChatRequest
+from lorascope.protocol.completions.reply import TextCompletion
+from lorascope.protocol.completions.request import CompletionRequest
 from lorascope.protocol.inspection import Rendering, Tokenization, TokenizeRequest
 from lorascope.protocol.models import LoadRequest, ModelCard, ModelList, UnloadRequest
-from lorascope.protocol.responses_events import Response
-from lorascope.protocol.responses_request import ResponsesRequest
+from lorascope.protocol.responses.reply import Response
+from lorascope.protocol.responses.request import ResponsesRequest
 
 STORED_STATE_PATHS = ("/v1/responses/{rest:path}", "/v1/conversations{rest:path}")
 EXPOSED_HEADERS = (

@@ -11,7 +11,7 @@ import httptools
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol, RequestResponseCycle
 
-from lorascope.core import KIB, format_bytes
+from lorascope.core.units import KIB, format_bytes
 
 KEEP_ALIVE_SECONDS = 75  # Longer than load balancers', so that they close an idle connection.
 LINGER_SECONDS = 5

@@ -6,7 +6,7 @@ from starlette.exceptions import HTTPException
 from starlette.types import Scope
 from typing_extensions import TypedDict
 
-from lorascope import errors
+from lorascope.core import errors
 
 # The SDK retries 409 and every 5xx, so "unsupported" and "conflict" are 400.
 STATUSES: dict[type[Exception], tuple[int, str | None]] = {

@@ -10,7 +10,7 @@ from pydantic import TypeAdapter
 from lorascope.api.access import OPEN_PATHS
 from lorascope.api.errors import STATUSES, ErrorReply
 from lorascope.api.transport import Channel
-from lorascope.images.sample import data_url_of_word
+from lorascope.media.image.sample import data_url_of_word
 
 Json = dict[str, Any]
 

@@ -13,9 +13,9 @@ from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 
 from lorascope.adapters.folders import AdapterFolders
 from lorascope.adapters.watcher import Watcher
+from lorascope.api.metrics import Metrics, RequestRecord
 from lorascope.api.transport import Channel
-from lorascope.core import KIB, Chat, Completion
-from lorascope.errors import (
+from lorascope.core.errors import (
     EngineError,
     ForbiddenError,
     NotReadyError,
@@ -23,13 +23,14 @@ from lorascope.errors import (
     UnsupportedError,
     quoted,
 )
+from lorascope.core.in_flight import RequestsInFlight
+from lorascope.core.request import Chat, Completion
+from lorascope.core.units import KIB
 from lorascope.generation.job import Job
-from lorascope.in_flight import RequestsInFlight
-from lorascope.metrics import Metrics, RequestRecord
-from lorascope.pipeline import Pipeline, Reply
-from lorascope.protocol import chat_response, completion_response, responses_events
-from lorascope.protocol.chat_request import ChatRequest
-from lorascope.protocol.completion_request import CompletionRequest
+from lorascope.protocol.chat import reply as chat_response
+from lorascope.protocol.chat.request import ChatRequest
+from lorascope.protocol.completions import reply as completion_response
+from lorascope.protocol.completions.request import CompletionRequest
 from lorascope.protocol.inspection import TokenizeRequest, rendering
 from lorascope.protocol.models import (
     BaseModelCard,
@@ -39,8 +40,10 @@ from lorascope.protocol.models import (
     model_list,
 )
 from lorascope.protocol.parsing import Body
-from lorascope.protocol.responses_request import STATELESS, ResponsesRequest
-from lorascope.status import Status
+from lorascope.protocol.responses import reply as responses_events
+from lorascope.protocol.responses.request import STATELESS, ResponsesRequest
+from lorascope.runtime.pipeline import Pipeline, Reply
+from lorascope.runtime.status import Status
 
 MAX_REPORTED_FIELDS = 16
 SMALL_BODY = 64 * KIB  # A larger one is read in a thread, so that the probes are still answered.

@@ -9,9 +9,9 @@ import uvicorn
 from starlette.types import ASGIApp
 
 from lorascope.api.connection import KEEP_ALIVE_SECONDS, BoundedConnection, Lingering
-from lorascope.errors import StartupError
-from lorascope.settings import Settings
-from lorascope.status import Status
+from lorascope.config.settings import Settings
+from lorascope.core.errors import StartupError
+from lorascope.runtime.status import Status
 
 LAME_DUCK_SECONDS = 1  # Requests that are already on their way at a SIGTERM are still served.
 LAST_WORDS_SECONDS = 3  # After the drain, for sending errors to those who still wait.

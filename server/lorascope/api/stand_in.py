@@ -12,9 +12,9 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from lorascope.api.errors import error_response
 from lorascope.api.page_files import PageFiles
 from lorascope.api.server import configure
-from lorascope.errors import NotReadyError
-from lorascope.settings import Settings
-from lorascope.status import Status
+from lorascope.config.settings import Settings
+from lorascope.core.errors import NotReadyError
+from lorascope.runtime.status import Status
 
 
 class StandIn:

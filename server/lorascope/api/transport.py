@@ -10,10 +10,10 @@ from typing import Any
 from starlette.types import Receive, Scope, Send
 
 from lorascope.api.errors import RECORD, report
-from lorascope.core import MIB, format_bytes
-from lorascope.errors import BodyTooLargeError, LorascopeError, NotReadyError, SlowUploadError
-from lorascope.in_flight import BytesInFlight, Claim
-from lorascope.metrics import RequestRecord
+from lorascope.api.metrics import RequestRecord
+from lorascope.core.errors import BodyTooLargeError, LorascopeError, NotReadyError, SlowUploadError
+from lorascope.core.in_flight import BytesInFlight, Claim
+from lorascope.core.units import MIB, format_bytes
 
 log = logging.getLogger(__name__)
 

@@ -10,11 +10,11 @@ from tempfile import TemporaryDirectory
 
 from lorascope.cli import options
 from lorascope.cli.reports import Report, refusal, table
-from lorascope.core import format_bytes
-from lorascope.engine.environment import prepare_environment
-from lorascope.errors import AdapterRefusedError, CannotRunError, StartupError
-from lorascope.settings import EngineFlags, Settings
-from lorascope.status import Status
+from lorascope.config.settings import EngineFlags, Settings
+from lorascope.core.errors import AdapterRefusedError, CannotRunError, StartupError
+from lorascope.core.units import format_bytes
+from lorascope.engine.vllm.environment import prepare_environment
+from lorascope.runtime.status import Status
 
 HALF_PRECISION_BYTES = 2
 
@@ -52,7 +52,7 @@ def run(arguments: argparse.Namespace, others: Sequence[str]) -> int:
 
 def _examine_model(settings: Settings, flags: EngineFlags) -> Report:
     prepare_environment()
-    from lorascope.preparation import prepare
+    from lorascope.runtime.preparation import prepare
 
     try:
         with TemporaryDirectory(prefix="lorascope-") as scratch:
@@ -87,11 +87,11 @@ def _describe_model(report: Report) -> str:
 
 def _examine_adapter(settings: Settings, flags: EngineFlags, source: str) -> Report:
     """This needs no vLLM and no device."""
-    from lorascope.adapters.compiler import Compiler
-    from lorascope.checkpoint.hub import Location
-    from lorascope.checkpoint.model import Checkpoint
-    from lorascope.checkpoint.tokenizers import load_tokenizer
-    from lorascope.families.catalog import choose_family
+    from lorascope.adapters.compile.compiler import Compiler
+    from lorascope.model.checkpoint import Checkpoint
+    from lorascope.model.families.catalog import choose_family
+    from lorascope.model.hub import Location
+    from lorascope.model.tokenizers import load_tokenizer
     from lorascope.prompts.style import PromptStyle
     from lorascope.protocol.models import changes
 

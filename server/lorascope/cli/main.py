@@ -8,7 +8,7 @@ from importlib.metadata import version
 
 from lorascope.cli import check, serve, verify
 from lorascope.cli.options import dashed
-from lorascope.errors import EngineError, LorascopeError
+from lorascope.core.errors import EngineError, LorascopeError
 
 
 def main(argv: Sequence[str] | None = None) -> int:

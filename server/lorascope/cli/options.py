@@ -9,9 +9,9 @@ from typing import Any, get_origin
 
 from pydantic import ValidationError
 
-from lorascope.errors import StartupError, quoted
-from lorascope.settings import SECRET_FIELDS, EngineFlags, Settings
-from lorascope.yaml_file import read_yaml
+from lorascope.config.settings import SECRET_FIELDS, EngineFlags, Settings
+from lorascope.config.yaml_file import read_yaml
+from lorascope.core.errors import StartupError, quoted
 
 ENVIRONMENT_PREFIX = "LORASCOPE_"
 # Kubernetes sets these in every pod for a Service whose name starts like our prefix.

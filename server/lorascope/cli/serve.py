@@ -13,12 +13,12 @@ from contextlib import closing, suppress
 from typing import Any
 
 from lorascope.cli import options
-from lorascope.engine.environment import importing, prepare_environment
-from lorascope.engine.head_start import HeadStart
-from lorascope.errors import StartupError
-from lorascope.janitor import janitor
-from lorascope.keys import Keys
-from lorascope.status import Status
+from lorascope.config.keys import Keys
+from lorascope.core.errors import StartupError
+from lorascope.engine.vllm.environment import importing, prepare_environment
+from lorascope.engine.vllm.prespawn import HeadStart
+from lorascope.runtime.janitor import janitor
+from lorascope.runtime.status import Status
 
 log = logging.getLogger(__name__)
 
@@ -55,7 +55,7 @@ def run(arguments: argparse.Namespace, others: Sequence[str]) -> int:
         log.info("Listening on %s.", url)
         status.enter("loading vLLM")
         with importing():
-            from lorascope.app import Launch, serve
+            from lorascope.api.daemon import Launch, serve
 
         def hand_over(takes_images: bool) -> None:
             stand_in.close()
@@ -107,7 +107,7 @@ def _url(listener: socket.socket, is_secure: bool) -> str:
 
 
 def _curl_line(url: str, model: str, takes_images: bool, needs_key: bool) -> str:
-    from lorascope.images.sample import data_url_of_word
+    from lorascope.media.image.sample import data_url_of_word
 
     content: Any = "Say hello."
     if takes_images:

@@ -15,11 +15,11 @@ from pathlib import Path
 
 from lorascope.cli import options
 from lorascope.cli.reports import Report, refusal, table
-from lorascope.engine.environment import prepare_environment
-from lorascope.errors import AdapterRefusedError, CannotRunError, LorascopeError, StartupError
-from lorascope.janitor import janitor
-from lorascope.settings import EngineFlags, Settings
-from lorascope.verification.verdict import TOLERANCE
+from lorascope.config.settings import EngineFlags, Settings
+from lorascope.core.errors import AdapterRefusedError, CannotRunError, LorascopeError, StartupError
+from lorascope.engine.vllm.environment import prepare_environment
+from lorascope.runtime.janitor import janitor
+from lorascope.tasks.verify.verdict import TOLERANCE
 
 EXIT_CODES = {"match": 0, "mismatch": 1, "refused": 1, "inconclusive": 3}
 INTERRUPTED = 130
@@ -103,16 +103,16 @@ def _examine(
     arguments: argparse.Namespace, adapter: str, settings: Settings, flags: EngineFlags
 ) -> Report:
     """Each import waits until the quicker checks before it have passed."""
-    from lorascope.verification.questions import Material
+    from lorascope.tasks.verify.questions import Material
 
     material = Material.read(arguments.image, arguments.prompt)
     prepare_environment()
-    from lorascope.verification.subject import Subject, name_of
+    from lorascope.tasks.verify.subject import Subject, name_of
 
     with janitor() as own_janitor:
         subject = Subject.of(settings, flags, adapter, own_janitor.scratch)
         questions = subject.questions(material)
-        from lorascope.verification.procedure import verify
+        from lorascope.tasks.verify.procedure import verify
 
         outcome = verify(subject, questions, arguments.merged)
     return {

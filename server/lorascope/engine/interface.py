@@ -7,7 +7,9 @@ from typing import Any, Protocol
 
 from PIL.Image import Image
 
-from lorascope.core import CallPiece, ImageBudget, ImageChunk, Prompt, Sampling, Step, Tool
+from lorascope.core.output import CallPiece, Step
+from lorascope.core.prompt import ImageBudget, ImageChunk, Prompt
+from lorascope.core.request import Sampling, Tool
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,8 @@
 import codecs
 from collections.abc import Mapping, Sequence
 
-from lorascope.core import LOOP, Logprob, Output, Sampling, Step
+from lorascope.core.output import LOOP, Logprob, Output, Step
+from lorascope.core.request import Sampling
 from lorascope.prompts.style import PromptStyle
 
 

@@ -6,9 +6,11 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass, replace
 from typing import Self
 
-from lorascope.core import MAX_TOP_LOGPROBS, Sampling, Step, TextChunk
+from lorascope.core.errors import RequestError
+from lorascope.core.output import Step
+from lorascope.core.prompt import TextChunk
+from lorascope.core.request import MAX_TOP_LOGPROBS, Sampling
 from lorascope.engine.interface import Engine
-from lorascope.errors import RequestError
 from lorascope.generation.job import Job
 
 

@@ -5,7 +5,8 @@ import re
 from collections.abc import AsyncIterator
 from dataclasses import replace
 
-from lorascope.core import CallPiece, Output, ToolUse
+from lorascope.core.output import CallPiece, Output
+from lorascope.core.request import ToolUse
 from lorascope.engine.interface import ToolParser
 from lorascope.generation.answer import StopFilter
 from lorascope.generation.job import Job

@@ -5,7 +5,7 @@ from collections.abc import AsyncGenerator, AsyncIterator, Sequence
 from contextlib import AsyncExitStack, aclosing, asynccontextmanager
 from dataclasses import replace
 
-from lorascope.core import Output, Step, Usage
+from lorascope.core.output import Output, Step, Usage
 from lorascope.engine.interface import Engine
 from lorascope.generation.answer import AnswerReader
 from lorascope.generation.beams import BeamSearch

@@ -7,8 +7,9 @@ from typing import Any
 
 from cachetools import LRUCache
 
-from lorascope.core import MIB, Constraint, ToolUse
-from lorascope.errors import RequestError, quoted
+from lorascope.core.errors import RequestError, quoted
+from lorascope.core.request import Constraint, ToolUse
+from lorascope.core.units import MIB
 from lorascope.generation import grammar_trial
 from lorascope.prompts.tools import CALL_CLOSING, CALL_OPENING
 

@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass, field
 
-from lorascope.core import Prompt, Sampling, ToolUse
+from lorascope.core.prompt import Prompt
+from lorascope.core.request import Sampling, ToolUse
 from lorascope.engine.interface import EngineAdapter, ToolParser
 from lorascope.prompts.style import PromptStyle
 

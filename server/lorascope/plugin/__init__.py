@@ -3,7 +3,7 @@
 import multiprocessing
 import os
 
-from lorascope.janitor import OWNER_VARIABLE
+from lorascope.core.processes import OWNER_VARIABLE
 
 
 def register() -> None:
@@ -12,8 +12,8 @@ def register() -> None:
     from vllm.platforms import PlatformEnum
 
     from lorascope.plugin import seams
-    from lorascope.plugin.cpu.linear import narrow_matrix
-    from lorascope.plugin.four_bits import TorchFourBitKernel
+    from lorascope.plugin.kernels.four_bits import TorchFourBitKernel
+    from lorascope.plugin.kernels.linear import narrow_matrix
     from lorascope.plugin.models import register_models
 
     if OWNER_VARIABLE in os.environ and multiprocessing.parent_process():

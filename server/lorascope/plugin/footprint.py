@@ -7,7 +7,7 @@ from typing import Any
 from torch import Tensor
 from vllm.model_executor.layers.linear import LinearBase
 
-from lorascope.normal_form.naming import Naming, Part
+from lorascope.core.naming import Naming, Part
 
 
 def weights_by_part(model: Any, naming: Naming) -> Counter[str]:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from lorascope.normal_form.naming import Part
+from lorascope.core.naming import Part
 
 CONFIG_KEY = "lorascope"
 TEXT_TOKENS_KEY = "lorascope_text_tokens"  # Set in every engine of ours, with adapters or not.

@@ -13,7 +13,7 @@ from typing import Any
 from torch import Tensor, nn
 
 from lorascope.plugin.options import CACHE_CAP_KEY, CONFIG_KEY, TEXT_TOKENS_KEY, extra
-from lorascope.plugin.turns import who_yields
+from lorascope.plugin.scheduler import who_yields
 
 SCORED_AT_ONCE = 256  # Prompt tokens. Each takes a row as wide as the vocabulary.
 
@@ -134,7 +134,7 @@ def is_installed() -> bool:
 def _new_manager(vllm_config: Any, device: Any, embedding_modules: Any) -> Any:
     from vllm.lora.worker_manager import LRUCacheWorkerLoRAManager
 
-    from lorascope.plugin.manager import AdapterManager
+    from lorascope.plugin.adapters.manager import AdapterManager
 
     if extra(vllm_config, CONFIG_KEY):
         return AdapterManager(vllm_config, device)
@@ -144,7 +144,7 @@ def _new_manager(vllm_config: Any, device: Any, embedding_modules: Any) -> Any:
 def _new_grammar_backend(vllm_config: Any, tokenizer: Any, vocab_size: int) -> Any:
     from vllm.v1.structured_output.backend_guidance import GuidanceBackend
 
-    from lorascope.plugin.grammars import GrammarBackend
+    from lorascope.plugin.grammar import GrammarBackend
 
     if (text_tokens := extra(vllm_config, TEXT_TOKENS_KEY)) is not None:
         return GrammarBackend(tokenizer, vocab_size, text_tokens)

@@ -7,11 +7,11 @@ from pathlib import Path
 from tempfile import NamedTemporaryFile
 from typing import Any
 
-from lorascope.normal_form.naming import Naming, Part
+from lorascope.core.naming import Naming, Part
 from lorascope.plugin import footprint, seams
-from lorascope.plugin.cpu.activations import fuse_activations
-from lorascope.plugin.cpu.library import library_for
-from lorascope.plugin.cpu.tower import encode_tile_by_tile
+from lorascope.plugin.kernels.activations import fuse_activations
+from lorascope.plugin.kernels.library import library_for
+from lorascope.plugin.kernels.tower import encode_tile_by_tile
 from lorascope.plugin.options import room_for_adapters
 
 

@@ -15,8 +15,8 @@ from typing import Any
 
 from tokenizers import AddedToken
 
-from lorascope.checkpoint.tokenizers import SentencePieceTokenizer
-from lorascope.core import ImageRef, Message, Tool, ToolCall
+from lorascope.core.request import ImageRef, Message, Tool, ToolCall
+from lorascope.model.tokenizers import SentencePieceTokenizer
 from lorascope.prompts.tools import TAGS
 
 IMAGE = -1  # Stands for a placeholder among token ids.

@@ -6,7 +6,7 @@ from typing import Any
 
 import transformers
 
-from lorascope.errors import TemplateError, first_few, quoted
+from lorascope.core.errors import TemplateError, first_few, quoted
 
 # Keys of an image processor's settings that say nothing about an RGB picture's pixels.
 INERT_KEYS = (

@@ -6,11 +6,12 @@ from functools import cached_property
 from itertools import groupby
 from typing import Any
 
-from lorascope.checkpoint.prompt_files import PromptFiles
-from lorascope.checkpoint.spelling import Spelling
-from lorascope.core import Ending, ImageChunk, ImageRef, Message, Prompt, Sampling, TextChunk, Tool
-from lorascope.errors import RequestError, TemplateError, first_few, quoted
-from lorascope.families.family import Family
+from lorascope.core.errors import RequestError, TemplateError, first_few, quoted
+from lorascope.core.prompt import ImageChunk, Prompt, TextChunk
+from lorascope.core.request import Ending, ImageRef, Message, Sampling, Tool
+from lorascope.model.detokenizer import Spelling
+from lorascope.model.families.family import Family
+from lorascope.model.prompt_files import PromptFiles
 from lorascope.prompts.encoder import IMAGE, Encoder
 from lorascope.prompts.image_settings import changed_settings
 from lorascope.prompts.template import ANSWERED, PROBE, QUESTION, ChatTemplate

@@ -9,8 +9,8 @@ from typing import Any
 
 import jinja2
 
-from lorascope.core import ImageRef, Message, Role, Tool, ToolCall
-from lorascope.errors import TemplateError, quoted
+from lorascope.core.errors import TemplateError, quoted
+from lorascope.core.request import ImageRef, Message, Role, Tool, ToolCall
 from lorascope.prompts.jinja import BoundedTemplate
 from lorascope.prompts.tools import (
     CALL_OPENING,

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from lorascope.core import ImageRef, Message, Tool
+from lorascope.core.request import ImageRef, Message, Tool
 
 # The form of Hermes and Qwen, which most open models have met.
 CALL_OPENING = '<tool_call>\n{"name": "%s", "arguments": '

@@ -5,8 +5,8 @@ from typing import Annotated, Any, ClassVar, Literal
 from pydantic import BeforeValidator, Field
 from pydantic_core import from_json
 
-from lorascope.core import Constraint
-from lorascope.errors import RequestError
+from lorascope.core.errors import RequestError
+from lorascope.core.request import Constraint
 from lorascope.protocol.parsing import MAX_OBJECT_BYTES, Body, JsonObject, Refused
 
 MAX_CHOICES_OF_TEXT = 4096

@@ -6,8 +6,8 @@ from typing import Annotated, Any, ClassVar
 
 from pydantic import Field, field_validator
 
-from lorascope.core import MAX_TOP_LOGPROBS, Constraint, LoopGuard, Sampling, ToolUse
-from lorascope.errors import RequestError, UnsupportedError, quoted
+from lorascope.core.errors import RequestError, UnsupportedError, quoted
+from lorascope.core.request import MAX_TOP_LOGPROBS, Constraint, LoopGuard, Sampling, ToolUse
 from lorascope.protocol.formats import StructuredOutputs
 from lorascope.protocol.parsing import Body, Refused, or_text
 

@@ -4,10 +4,10 @@ import asyncio
 
 from typing_extensions import TypedDict
 
-from lorascope.errors import RequestError
+from lorascope.core.errors import RequestError
 from lorascope.generation.job import Job
-from lorascope.pipeline import Pipeline
-from lorascope.protocol.chat_request import ChatRequest, Messages
+from lorascope.protocol.chat.request import ChatRequest, Messages
+from lorascope.runtime.pipeline import Pipeline
 
 
 class Rendering(TypedDict):

@@ -7,9 +7,9 @@ from typing import Literal
 from pydantic import Field
 from typing_extensions import TypedDict
 
-from lorascope.adapters.compiler import CompiledAdapter
+from lorascope.adapters.compile.compiler import CompiledAdapter
 from lorascope.adapters.registry import Version
-from lorascope.normal_form.naming import Part
+from lorascope.core.naming import Part
 from lorascope.prompts.style import PromptStyle
 from lorascope.protocol.parsing import Body
 

@@ -15,8 +15,8 @@ from pydantic import (
 )
 from pydantic_core import ErrorDetails, PydanticCustomError, from_json
 
-from lorascope.core import KIB, format_bytes
-from lorascope.errors import BodyTooLargeError, RequestError, UnsupportedError, quoted
+from lorascope.core.errors import BodyTooLargeError, RequestError, UnsupportedError, quoted
+from lorascope.core.units import KIB, format_bytes
 
 MAX_OBJECT_BYTES = 256 * KIB
 MAX_OBJECT_DEPTH = 64

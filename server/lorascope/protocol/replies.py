@@ -9,10 +9,10 @@ from typing import Any, NotRequired
 
 from typing_extensions import TypedDict
 
-from lorascope.checkpoint.spelling import Spelling
-from lorascope.core import CallPiece, Logprob, Output, PromptReport, Usage
-from lorascope.pipeline import Reply
+from lorascope.core.output import CallPiece, Logprob, Output, PromptReport, Usage
+from lorascope.model.detokenizer import Spelling
 from lorascope.protocol.generation import StreamOptions
+from lorascope.runtime.pipeline import Reply
 
 Event = Mapping[str, Any]
 

@@ -8,8 +8,9 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, TypeAdapter
 
-from lorascope.core import Message, Tool, ToolCall, ToolUse, format_bytes
-from lorascope.errors import RequestError, quoted
+from lorascope.core.errors import RequestError, quoted
+from lorascope.core.request import Message, Tool, ToolCall, ToolUse
+from lorascope.core.units import format_bytes
 from lorascope.protocol.parsing import MAX_OBJECT_BYTES, Body, JsonObject
 
 MAX_TOOLS = 128

@@ -6,7 +6,7 @@ import openai
 import psutil
 import pytest
 
-from lorascope.core import MIB
+from lorascope.core.units import MIB
 from tests.support.adapter_files import WEIGHTS, altered_copy, lora_pair, truncate, write_lora
 from tests.support.pictures import blotches, user
 from tests.support.server import eventually

@@ -7,9 +7,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from lorascope.normal_form.form import Delta
+from lorascope.core.normal_form import Delta
 from lorascope.plugin import seams
-from lorascope.plugin.survey import linear_shard
+from lorascope.plugin.adapters.survey import linear_shard
 
 
 class ImageMask:

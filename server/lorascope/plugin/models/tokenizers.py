@@ -5,9 +5,9 @@ from typing import Any
 
 from vllm.tokenizers.hf import get_cached_tokenizer
 
-from lorascope.checkpoint.hub import Location
-from lorascope.checkpoint.model import SMALL_FILES
-from lorascope.checkpoint.tokenizers import load_tokenizer
+from lorascope.model.checkpoint import SMALL_FILES
+from lorascope.model.hub import Location
+from lorascope.model.tokenizers import load_tokenizer
 
 
 class JsonLoader:

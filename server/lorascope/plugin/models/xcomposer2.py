@@ -12,7 +12,7 @@ from vllm.model_executor.models.interfaces import SupportsLoRA, SupportsMultiMod
 from vllm.model_executor.models.internlm2 import InternLM2ForCausalLM
 from vllm.model_executor.models.utils import AutoWeightsLoader
 
-from lorascope.normal_form.naming import unwrapped
+from lorascope.core.naming import unwrapped
 from lorascope.plugin.models.partial_lora import ImageMask, PartialLora
 from lorascope.plugin.models.processor import TilingInfo, register_tiling
 from lorascope.plugin.models.tiling import Stretcher

@@ -1,0 +1,1 @@
+"""From PEFT's files to the normal form."""

@@ -1,0 +1,116 @@
+"""The base model's tensors, found under any name and layout that an adapter may use."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from itertools import accumulate
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from lorascope.core.naming import Naming, Part, fusions_of
+from lorascope.core.normal_form import Delta
+
+
+@dataclass(frozen=True)
+class Block:
+    """Some rows of one of the checkpoint's matrices."""
+
+    module: str
+    start: int
+    weight: Tensor
+    bias: Tensor | None
+
+    def rows(self, start: int, stop: int) -> "Block":
+        bias = None if self.bias is None else self.bias[start:stop]
+        return Block(self.module, start, self.weight[start:stop], bias)
+
+
+@dataclass(frozen=True)
+class Target:
+    """The matrix that the trainer saw: a stored one, part of one, or several stacked."""
+
+    blocks: tuple[Block, ...]
+
+    @property
+    def part(self) -> Part:
+        return Part.of(self.blocks[0].module)
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return sum(len(block.weight) for block in self.blocks), self.blocks[0].weight.shape[1]
+
+    @property
+    def is_quantized(self) -> bool:
+        weights = (block.weight for block in self.blocks)
+        return any(w.element_size() < 2 or not w.is_floating_point() for w in weights)
+
+    def weight(self) -> Tensor:
+        weights = [block.weight for block in self.blocks]
+        return weights[0] if len(weights) == 1 else torch.cat(weights)
+
+    def bias(self) -> Tensor | None:
+        biases = [block.bias for block in self.blocks if block.bias is not None]
+        return torch.cat(biases) if len(biases) == len(self.blocks) else None
+
+    def split(self, whole: Delta) -> Iterator[Delta]:
+        """A delta to this target, as deltas to the checkpoint's matrices."""
+        start = 0
+        for block in self.blocks:
+            count = len(block.weight)
+            piece = whole.rows(start, start + count)
+            yield replace(piece, module=block.module, start=block.start, stop=block.start + count)
+            start += count
+
+
+class BaseWeights:
+    def __init__(
+        self, tensors: Mapping[str, Tensor], naming: Naming, language_config: Mapping[str, Any]
+    ) -> None:
+        self.naming = naming
+        self._tensors = naming.index(tensors.items())
+        self._heads = language_config.get("num_attention_heads", 1)
+        self._key_heads = language_config.get("num_key_value_heads") or self._heads
+        embedding, head = f"{Part.EMBEDDING}.weight", f"{Part.HEAD}.weight"
+        self.is_tied = embedding in self._tensors and (
+            head not in self._tensors or bool(language_config.get("tie_word_embeddings"))
+        )
+        if self.is_tied:
+            self._tensors[head] = self._tensors[embedding]
+
+    def parameter(self, canonical_name: str) -> Tensor | None:
+        return self._tensors.get(canonical_name)
+
+    def target(self, module: str) -> Target | None:
+        """The matrix behind a canonical module name, whether it is stored fused or split."""
+        if block := self._block(module):
+            return Target((block,))
+        for fused, members in fusions_of(module):
+            blocks = tuple(filter(None, map(self._block, members)))
+            if module == fused and len(blocks) == len(members):
+                return Target(blocks)
+            if whole := self._block(fused):
+                bounds = self._member_bounds(whole, len(members))
+                index = members.index(module)
+                return Target((whole.rows(bounds[index], bounds[index + 1]),))
+        return None
+
+    def fused_with(self, module: str) -> dict[str, int]:
+        """The stored matrices that the engine multiplies in one call with this one: their rows."""
+        groups = [members for _, members in fusions_of(module) if module in members]
+        blocks = filter(None, map(self._block, groups[0] if groups else [module]))
+        return {block.module: len(block.weight) for block in blocks}
+
+    def _block(self, module: str) -> Block | None:
+        weight = self._tensors.get(f"{module}.weight")
+        if weight is None or weight.ndim != 2:
+            return None
+        if module == Part.EMBEDDING:
+            weight = weight.T
+        return Block(module, 0, weight, self._tensors.get(f"{module}.bias"))
+
+    def _member_bounds(self, fused: Block, members: int) -> list[int]:
+        shares = [1] * members
+        if members == 3 and Part.of(fused.module) is Part.LANGUAGE:
+            shares = [self._heads, self._key_heads, self._key_heads]
+        return [len(fused.weight) * n // sum(shares) for n in accumulate(shares, initial=0)]

@@ -1,0 +1,96 @@
+"""The whole path from an adapter's folder to a checked file that the workers can map."""
+
+import uuid
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from lorascope.adapters import source as sources
+from lorascope.adapters.compile.base_weights import BaseWeights
+from lorascope.adapters.compile.config import AdapterConfig
+from lorascope.adapters.compile.normalize import normalize
+from lorascope.config.settings import MAX_RANK
+from lorascope.core.errors import (
+    AdapterCopyError,
+    AdapterRefusedError,
+    TemplateError,
+    UnreadableFileError,
+    quoted,
+)
+from lorascope.core.naming import Naming, Part
+from lorascope.model.checkpoint import Checkpoint
+from lorascope.model.files import read_json, read_tensors
+from lorascope.model.prompt_files import PromptFiles
+from lorascope.prompts.style import PromptStyle
+
+
+@dataclass(frozen=True)
+class CompiledAdapter:
+    source: str
+    digest: str
+    file: Path
+    style: PromptStyle
+    kind: str
+    rank: int
+    tensors: Mapping[Part, int]
+    changes_vision: bool
+    has_affine_language_layers: bool
+    values: int
+    replaced_values: int
+
+
+class Compiler:
+    def __init__(self, checkpoint: Checkpoint, style: PromptStyle, scratch: Path) -> None:
+        self._checkpoint = checkpoint
+        self._style = style
+        self._scratch = scratch
+
+    def compile(self, source: str) -> CompiledAdapter:
+        """Compile the adapter at a path or hub id, or refuse it. This blocks."""
+        try:
+            with TemporaryDirectory(dir=self._scratch) as copy:
+                digest = sources.snapshot(sources.fetch(source), Path(copy))
+                return self._compile(source, digest, Path(copy))
+        except (UnreadableFileError, TemplateError) as error:
+            raise AdapterRefusedError(str(error)) from error
+        except OSError as error:
+            raise AdapterCopyError(f"Reading or copying it failed: {error}.") from error
+        except AdapterRefusedError:
+            raise
+        except Exception as error:  # Whatever is in a folder, it must not stop the server.
+            raise AdapterRefusedError(
+                f"Its files cannot be understood ({quoted(error)}): save it again with PEFT."
+            ) from error
+
+    def _compile(self, source: str, digest: str, folder: Path) -> CompiledAdapter:
+        config = AdapterConfig.parse(read_json(folder / sources.CONFIG_FILE))
+        style = self._style.for_adapter(PromptFiles.read(folder))
+        files = map(read_tensors, sources.weight_files(folder))
+        tensors = {name: tensor for file in files for name, tensor in file.items()}
+        form, counts = normalize(config, tensors, self._base)
+        if form.rank > MAX_RANK:
+            raise AdapterRefusedError(
+                f"Its rank is {form.rank}, and the limit is {MAX_RANK}: merge it into the model."
+            )
+        file = self._scratch / f"{uuid.uuid4()}.compiled"
+        form.save(file)
+        return CompiledAdapter(
+            source=source,
+            digest=digest,
+            file=file,
+            style=style,
+            kind=config.kind,
+            rank=form.rank,
+            tensors=counts,
+            changes_vision=any(part.is_vision for part in form.parts),
+            has_affine_language_layers=form.has_affine_language_layers,
+            values=form.values,
+            replaced_values=form.replaced_values,
+        )
+
+    @cached_property
+    def _base(self) -> BaseWeights:
+        checkpoint, naming = self._checkpoint, Naming(self._style.family.modules)
+        return BaseWeights(checkpoint.read_weights(), naming, checkpoint.language_config)

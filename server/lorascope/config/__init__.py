@@ -1,0 +1,1 @@
+"""What the operator has set: flags, variables, config files and keys."""

@@ -1,0 +1,76 @@
+"""Bounds on what all requests together hold. Beyond them, one is refused and not queued."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from lorascope.core.errors import BodyTooLargeError, OverloadedError
+from lorascope.core.units import format_bytes
+
+Claim = Callable[[int], None]
+
+
+class RequestsInFlight:
+    """A request takes one place at once, and one for each choice when its body is read."""
+
+    def __init__(self, limit: int) -> None:
+        self.limit = limit
+        self.taken = 0
+
+    @contextmanager
+    def place(self) -> Iterator[Claim]:
+        own = 0
+
+        def widen(places: int) -> None:
+            nonlocal own
+            more = min(places, self.limit) - own  # Even the widest request runs on an idle server.
+            if self.taken + more > self.limit:
+                raise OverloadedError(
+                    f"Requests in flight hold {self.taken - own} of the server's {self.limit} "
+                    f"places, and this one needs {own + more}: try again shortly."
+                )
+            own += more
+            self.taken += more
+
+        try:
+            widen(1)
+            yield widen
+        finally:
+            self.taken -= own
+
+
+class BytesInFlight:
+    """Of bodies, downloads and local files."""
+
+    def __init__(self, limit: int) -> None:
+        self._limit = limit
+        self.held = 0
+
+    def check(self, more: int, own: int = 0) -> None:
+        """Refuse `more` bytes, if need be, to a request that already holds `own`."""
+        limit = format_bytes(self._limit)
+        if own + more > self._limit:
+            raise BodyTooLargeError(
+                f"The request needs {own + more} bytes or more, and the limit for all requests is "
+                f"{limit}: send less, or start the server with a higher --in-flight-gib."
+            )
+        if self.held + more > self._limit:
+            raise OverloadedError(
+                f"Requests in flight would hold {self.held + more} bytes with this one, and the "
+                f"limit is {limit}: try again shortly."
+            )
+
+    @contextmanager
+    def claims(self) -> Iterator[Claim]:
+        """Bytes are claimed as they arrive, and all given back on leaving."""
+        own = 0
+
+        def claim(more: int) -> None:
+            nonlocal own
+            self.check(more, own)
+            own += more
+            self.held += more
+
+        try:
+            yield claim
+        finally:
+            self.held -= own

@@ -1,0 +1,108 @@
+"""The compiled adapter, and the file that carries it to the workers."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import safetensors.torch
+from torch import Tensor
+
+from lorascope.core.naming import Part
+
+PER_ROW_FIELDS = ("weight", "b", "scale", "shift")
+TENSOR_FIELDS = (*PER_ROW_FIELDS, "a", "input_scale")
+
+
+@dataclass(frozen=True)
+class Delta:
+    """The change to the output rows `start:stop` of one matrix.
+
+        x = input_scale * x
+        y = scale * (base(x) + b @ a @ x) + shift
+
+    `base` includes the layer's own bias. With `weight`, `base(x)` is `weight @ x` instead.
+    The embedding counts as a matrix whose input is a one-hot token.
+    """
+
+    module: str
+    start: int
+    stop: int
+    a: Tensor | None = None
+    b: Tensor | None = None
+    scale: Tensor | None = None
+    shift: Tensor | None = None
+    input_scale: Tensor | None = None
+    weight: Tensor | None = None
+
+    @property
+    def tensors(self) -> dict[str, Tensor]:
+        return {name: value for name in TENSOR_FIELDS if (value := getattr(self, name)) is not None}
+
+    @property
+    def rank(self) -> int:
+        return 0 if self.a is None else len(self.a)
+
+    @property
+    def is_affine(self) -> bool:
+        return any(vector is not None for vector in (self.scale, self.shift, self.input_scale))
+
+    def rows(self, start: int, stop: int) -> "Delta":
+        """The change to the rows `start:stop` alone."""
+        kept = slice(start - self.start, stop - self.start)
+        cut = {name: value[kept] for name, value in self.tensors.items() if name in PER_ROW_FIELDS}
+        return replace(self, start=start, stop=stop, **cut)  # type: ignore[arg-type]
+
+
+@dataclass(frozen=True)
+class NormalForm:
+    deltas: list[Delta] = field(default_factory=list)
+    # Vision parameters that are not matrices: norms, convolutions, learned queries.
+    parameters: dict[str, Tensor] = field(default_factory=dict)
+
+    @property
+    def rank(self) -> int:
+        return max((delta.rank for delta in self.deltas), default=0)
+
+    @property
+    def parts(self) -> frozenset[Part]:
+        return frozenset(map(Part.of, [*self.parameters, *(delta.module for delta in self.deltas)]))
+
+    @property
+    def has_affine_language_layers(self) -> bool:
+        return any(d.is_affine and Part.of(d.module) is Part.LANGUAGE for d in self.deltas)
+
+    @property
+    def values(self) -> int:
+        return sum(tensor.numel() for _, tensor in self._named_tensors())
+
+    @property
+    def replaced_values(self) -> int:
+        weights = [delta.weight for delta in self.deltas if delta.weight is not None]
+        return sum(tensor.numel() for tensor in [*weights, *self.parameters.values()])
+
+    def save(self, path: Path) -> None:
+        # The members of a fused projection share `a`, and safetensors refuses shared memory.
+        tensors = {name: tensor.contiguous().clone() for name, tensor in self._named_tensors()}
+        spans = [[delta.module, delta.start, delta.stop] for delta in self.deltas]
+        safetensors.torch.save_file(tensors, path, {"deltas": json.dumps(spans)})
+
+    @classmethod
+    def load(cls, path: Path) -> "NormalForm":
+        """Map the file into memory. The tensors stay valid after the file is deleted."""
+        with safetensors.safe_open(path, "pt") as file:
+            spans = json.loads(file.metadata()["deltas"])
+            groups: dict[str, dict[str, Tensor]] = {}
+            for key in file.keys():  # noqa: SIM118 (the file is not iterable)
+                group, _, name = key.partition("/")
+                groups.setdefault(group, {})[name] = file.get_tensor(key)
+        deltas = [
+            Delta(module, start, stop, **groups[str(index)])
+            for index, (module, start, stop) in enumerate(spans)
+        ]
+        return cls(deltas, groups.get("parameters", {}))
+
+    def _named_tensors(self) -> Iterator[tuple[str, Tensor]]:
+        for index, delta in enumerate(self.deltas):
+            yield from ((f"{index}/{name}", tensor) for name, tensor in delta.tensors.items())
+        yield from ((f"parameters/{name}", tensor) for name, tensor in self.parameters.items())

@@ -1,0 +1,97 @@
+"""What comes back: the engine's steps, and the outputs that are made of them."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import groupby
+from typing import Literal
+
+from lorascope.core.prompt import Prompt
+
+FinishReason = Literal["stop", "length", "tool_calls"]
+
+LOOP = "repetition_detected"  # The stop reason of an answer that the loop guard ended.
+
+
+@dataclass(frozen=True)
+class PromptReport:
+    """What the engine has to say of a prompt, once it has read it."""
+
+    cached_tokens: int = 0
+    # From the second token on, its own log-probability and rank, and its rivals'.
+    logprobs: Sequence[Mapping[int, tuple[float, int]]] = ()
+
+
+@dataclass(frozen=True)
+class Step:
+    """The tokens that the engine has added to one choice."""
+
+    tokens: Sequence[int]
+    logprobs: Sequence[Mapping[int, float]] = ()  # For each token, its own and its rivals'.
+    finish_reason: FinishReason | None = None  # "stop": the last token is a stop token.
+    has_looped: bool = False
+    prompt: PromptReport | None = None  # In the first step.
+
+
+@dataclass(frozen=True)
+class Logprob:
+    token: bytes  # Perhaps only a part of a character.
+    value: float
+    alternatives: tuple["Logprob", ...] = ()
+
+
+@dataclass(frozen=True)
+class CallPiece:
+    """A part of a tool call that the model is making. The first has its name."""
+
+    index: int
+    name: str = ""
+    arguments: str = ""
+
+    @classmethod
+    def joined(cls, pieces: Iterable["CallPiece"]) -> tuple["CallPiece", ...]:
+        groups = (list(group) for _, group in groupby(pieces, lambda piece: piece.index))
+        return tuple(replace(g[0], arguments="".join(p.arguments for p in g)) for g in groups)
+
+
+@dataclass(frozen=True)
+class Output:
+    """What one choice has gained since its last output."""
+
+    index: int
+    text: str = ""
+    tokens: int = 0
+    logprobs: tuple[Logprob, ...] = ()
+    calls: tuple[CallPiece, ...] = ()
+    finish_reason: FinishReason | None = None
+    stop_reason: str | int | None = None  # The client's stop string or token, or LOOP.
+    prompt: PromptReport | None = None  # In a choice's first output.
+
+    @classmethod
+    def joined(cls, outputs: Sequence["Output"]) -> "Output":
+        return replace(
+            outputs[-1],
+            text="".join(output.text for output in outputs),
+            tokens=sum(output.tokens for output in outputs),
+            logprobs=tuple(logprob for output in outputs for logprob in output.logprobs),
+            calls=CallPiece.joined(piece for output in outputs for piece in output.calls),
+            prompt=outputs[0].prompt,
+        )
+
+
+@dataclass
+class Usage:
+    prompt_tokens: int
+    image_tokens: int
+    choices_per_prompt: int = 1
+    cached_tokens: int = 0
+    completion_tokens: int = 0
+
+    @classmethod
+    def of(cls, prompts: Sequence[Prompt], n: int) -> "Usage":
+        return cls(sum(p.length for p in prompts), sum(sum(p.image_tokens) for p in prompts), n)
+
+    def count(self, output: Output) -> None:
+        self.completion_tokens += output.tokens
+        # The other choices find the first one's prompt in the cache, which is no news.
+        if output.prompt and output.index % self.choices_per_prompt == 0:
+            self.cached_tokens += output.prompt.cached_tokens

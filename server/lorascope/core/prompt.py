@@ -1,0 +1,52 @@
+"""A prompt as the engine gets it."""
+
+from dataclasses import dataclass
+from typing import Any
+
+
+@dataclass(frozen=True)
+class ImageChunk:
+    """The tokens that stand for one picture, and what the engine needs to embed it."""
+
+    ids: tuple[int, ...]
+    features: Any
+    embeddings: int = 0  # How many of the ids get one from the vision tower.
+    pixels: int = 0  # In all its tiles.
+    nbytes: int = 0
+    is_reduced: bool = False  # It had to be made smaller than its detail asks for.
+
+
+@dataclass(frozen=True)
+class ImageBudget:
+    """What the engine has set memory aside for."""
+
+    count: int  # In one request.
+    tokens: int  # Of one picture.
+    pixels: int | None = None  # Of one picture; None leaves its size to the model.
+
+
+@dataclass(frozen=True)
+class TextChunk:
+    ids: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Prompt:
+    text: str  # With a placeholder for each picture.
+    chunks: tuple[TextChunk | ImageChunk, ...]
+
+    @property
+    def ids(self) -> list[int]:
+        return [token for chunk in self.chunks for token in chunk.ids]
+
+    @property
+    def length(self) -> int:
+        return sum(len(chunk.ids) for chunk in self.chunks)
+
+    @property
+    def images(self) -> list[ImageChunk]:
+        return [chunk for chunk in self.chunks if isinstance(chunk, ImageChunk)]
+
+    @property
+    def image_tokens(self) -> list[int]:
+        return [len(image.ids) for image in self.images]

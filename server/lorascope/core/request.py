@@ -1,0 +1,160 @@
+"""What a client has asked for, whichever API it used."""
+
+from collections.abc import Mapping, Set
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal
+
+Role = Literal["system", "user", "assistant", "tool"]
+Detail = Literal["auto", "low", "high", "original"]
+# What follows the last message: a new answer's opening, nothing, or more of that very message.
+Ending = Literal["answer", "closed", "continued"]
+
+MAX_TOP_LOGPROBS = 20
+
+
+@dataclass(frozen=True)
+class ImageRef:
+    """A picture that has not been read yet. `param` says where in the request it stands."""
+
+    url: str
+    detail: Detail
+    param: str
+
+
+@dataclass(frozen=True)
+class ToolCall:
+    """A call that the model made in an earlier turn."""
+
+    id: str
+    name: str
+    arguments: Any
+    characters: int = 0  # Of the arguments, as they were sent.
+
+
+@dataclass(frozen=True)
+class Message:
+    role: Role
+    parts: tuple[str | ImageRef, ...]
+    calls: tuple[ToolCall, ...] = ()
+    call_id: str | None = None  # Of the call that a tool's message answers.
+
+
+@dataclass(frozen=True)
+class Tool:
+    name: str
+    description: str | None = None
+    parameters: dict[str, Any] | None = None
+    is_strict: bool = False
+
+    @property
+    def arguments_schema(self) -> dict[str, Any]:
+        return (self.parameters or {"additionalProperties": False}) | {"type": "object"}
+
+
+@dataclass(frozen=True)
+class ToolUse:
+    offered: tuple[Tool, ...] = ()  # The prompt lists these.
+    allowed: tuple[Tool, ...] = ()  # The answer may call these.
+    is_required: bool = False
+    is_parallel: bool = True
+
+
+@dataclass(frozen=True)
+class Constraint:
+    """The form that an answer must have. `param` says where in the request it stands."""
+
+    kind: Literal["json", "regex", "choice", "grammar"]
+    value: Any
+    param: str
+    is_strict: bool = True  # Otherwise a schema's keywords that cannot be enforced are skipped.
+
+
+@dataclass(frozen=True)
+class LoopGuard:
+    """Ends an answer whose last tokens are one pattern, `count` times over."""
+
+    min_pattern: int
+    max_pattern: int
+    count: int
+
+
+@dataclass(frozen=True)
+class Sampling:
+    """How to pick tokens. None leaves the choice to the model's generation config."""
+
+    n: int = 1
+    max_tokens: int | None = None
+    min_tokens: int = 0
+    temperature: float | None = None
+    top_p: float | None = None
+    top_k: int | None = None
+    min_p: float | None = None
+    presence_penalty: float | None = None
+    frequency_penalty: float | None = None
+    repetition_penalty: float | None = None
+    seed: int | None = None
+    logit_bias: Mapping[int, float] = field(default_factory=dict)
+    stop: tuple[str, ...] = ()
+    stop_token_ids: frozenset[int] = frozenset()
+    ignore_eos: bool = False
+    top_logprobs: int | None = None  # None asks for no log-probabilities at all.
+    prompt_logprobs: int | None = None
+    allowed_token_ids: tuple[int, ...] = ()
+    bad_words: tuple[str, ...] = ()
+    skip_special_tokens: bool = True
+    shows_stop: bool = False
+    constraint: Constraint | None = None
+    grammar: str | None = None  # The constraint and any tools, compiled.
+    loop_guard: LoopGuard | None = None
+    beams: int = 0  # The width of a beam search, which then takes the place of sampling.
+    length_penalty: float = 1.0
+    priority: int = 0
+    cache_salt: str | None = None
+
+
+@dataclass(frozen=True)
+class Completion:
+    """Prompts that no template touches, as text or as token ids."""
+
+    model: str | None
+    prompts: tuple[str | tuple[int, ...], ...]
+    sampling: Sampling
+    add_special_tokens: bool = True
+
+    @property
+    def sequences(self) -> int:
+        return len(self.prompts) * (self.sampling.beams or self.sampling.n)
+
+
+@dataclass(frozen=True)
+class Chat:
+    model: str | None
+    messages: tuple[Message, ...]
+    sampling: Sampling
+    ending: Ending = "answer"
+    tools: ToolUse = ToolUse()
+    param: str = "messages"  # Where in the request they stand.
+    template_variables: Mapping[str, Any] = field(default_factory=dict)
+
+    @property
+    def sequences(self) -> int:
+        return self.sampling.beams or self.sampling.n
+
+    @property
+    def images(self) -> list[ImageRef]:
+        parts = (part for message in self.messages for part in message.parts)
+        return [part for part in parts if isinstance(part, ImageRef)]
+
+    @property
+    def characters(self) -> int:
+        parts = (part for message in self.messages for part in message.parts)
+        calls = (call for message in self.messages for call in message.calls)
+        texts = sum(len(part) for part in parts if isinstance(part, str))
+        return texts + sum(call.characters for call in calls)
+
+    def without(self, images: Set[ImageRef]) -> "Chat":
+        messages = (
+            replace(m, parts=tuple(part for part in m.parts if part not in images) or ("",))
+            for m in self.messages
+        )
+        return replace(self, messages=tuple(messages))

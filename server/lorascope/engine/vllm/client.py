@@ -1,0 +1,217 @@
+"""The engine: vLLM's `AsyncLLM`, with our plugin in its workers."""
+
+import asyncio
+import itertools
+from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import torch
+from vllm.exceptions import GracefulHTTPError, VLLMClientError
+from vllm.usage.usage_lib import UsageContext
+from vllm.v1.engine.async_llm import AsyncLLM
+from vllm.v1.engine.exceptions import EngineDeadError
+from vllm.v1.executor.multiproc_executor import MultiprocExecutor
+
+from lorascope.core.errors import (
+    AdapterRefusedError,
+    EngineError,
+    OverloadedError,
+    RequestError,
+    StartupError,
+    UnsupportedError,
+    first_few,
+)
+from lorascope.core.naming import Part
+from lorascope.core.output import Step
+from lorascope.core.prompt import Prompt, TextChunk
+from lorascope.core.request import Sampling
+from lorascope.engine.interface import EngineAdapter
+from lorascope.engine.vllm import translation
+from lorascope.engine.vllm.prespawn import HeadStart
+from lorascope.engine.vllm.watchdog import BoundedSeries, Watchdog
+from lorascope.plugin import seams
+from lorascope.plugin.options import room_for_adapters
+
+DEAD = "The engine has stopped, and the server will exit: retry on another one."
+
+
+class VllmEngine:
+    def __init__(self, config: Any, early: HeadStart) -> None:
+        """Start the workers and load the weights. This blocks for a minute or more."""
+        self._config = config
+        self._sampling_defaults = config.model_config.get_diff_sampling_param()
+        self._vocab_size = config.model_config.get_vocab_size()
+        self._watchdog = watchdog = Watchdog()
+        self._halted_for: str | None = None
+        self._calls: set[asyncio.Future[Any]] = set()
+        if not (is_used := early.suits(config)):
+            early.close()
+        try:
+            with seams.engine_process_from(early.assign) if is_used else nullcontext():
+                self._llm = AsyncLLM.from_vllm_config(
+                    config,
+                    usage_context=UsageContext.OPENAI_API_SERVER,
+                    stat_loggers=[BoundedSeries, lambda *_: watchdog],
+                )
+        except RuntimeError as error:
+            raise StartupError("The engine failed to start: vLLM's log above says why.") from error
+        seams.skip_grammar_checks(self._llm.input_processor)
+        self.max_model_len = int(config.model_config.max_model_len)
+        self.max_sequences = int(config.scheduler_config.max_num_seqs)
+        self.max_image_tokens = int(self._llm.input_processor.mm_encoder_cache_size)
+        torch.set_num_threads(1)  # From here on this process works on one picture per thread.
+
+    async def handshake(self) -> None:
+        versions, rooms = zip(*await self._call_workers("lorascope_handshake"), strict=True)
+        if set(versions) != {version("lorascope")}:
+            raise StartupError(
+                f"vLLM's workers did not load the Lorascope {version('lorascope')} plugin (they "
+                f"answered {list(versions)}): install it on every node, and if VLLM_PLUGINS is "
+                "set, add 'lorascope' to it."
+            )
+        if set(rooms) != {room_for_adapters(self._config)}:
+            raise StartupError(
+                f"The nodes have made different room for adapters ({'; '.join(sorted(set(rooms)))}"
+                "): give each the same flags, and with --lora-dir also --max-lora-rank."
+            )
+
+    async def footprint(self, modules: Mapping[Part, Sequence[str]]) -> dict[str, int]:
+        """The bytes of each part's weights, and of the cache, on the first device."""
+        paths = {part.value: list(names) for part, names in modules.items()}
+        return dict((await self._call_workers("lorascope_footprint", paths))[0])
+
+    def close(self) -> None:
+        self._llm.shutdown()
+
+    @property
+    def failure(self) -> str | None:
+        return self._halted_for or (DEAD if self._llm.errored else None)
+
+    async def until_failure(self, stall_seconds: float) -> str:
+        is_stuck = await self._watchdog.until_failure(self._llm, stall_seconds)
+        stuck = (
+            f"The engine made no progress for {stall_seconds:g} seconds (--stall-seconds), and "
+            "the server will exit: retry on another one."
+        )
+        self.halt(reason := stuck if is_stuck else DEAD)
+        return reason
+
+    def halt(self, reason: str) -> None:
+        """Fail every request that is waiting for the engine, and all later ones."""
+        self._halted_for = reason
+        self._llm.output_processor.propagate_error(EngineError(reason))
+        for call in self._calls:
+            call.cancel()
+
+    async def submit(
+        self, request_id: str, prompt: Prompt, sampling: Sampling, adapter: EngineAdapter | None
+    ) -> AsyncIterator[Step]:
+        self._check(prompt, sampling)
+        room = self.max_model_len - prompt.length
+        with _translated_errors():
+            queue = await self._llm.add_request(
+                request_id,
+                translation.engine_input(prompt, adapter, sampling.cache_salt),
+                translation.sampling_params(sampling, self._sampling_defaults, room),
+                lora_request=translation.lora_request(adapter),
+                priority=sampling.priority,
+            )
+        return _read(queue, has_grammar=bool(sampling.grammar))
+
+    async def abort(self, request_id: str) -> None:
+        if not self.failure:
+            await asyncio.shield(self._llm.abort(request_id))
+
+    async def load_adapter(self, adapter: EngineAdapter, compiled: Path) -> None:
+        parallel = self._config.parallel_config
+        is_one_machine = parallel.nnodes == 1 and not parallel.use_ray
+        file = str(compiled) if is_one_machine else await asyncio.to_thread(compiled.read_bytes)
+        by_rank = await self._call_workers("lorascope_register", adapter.id, file)
+        if misfits := sorted({name for names in by_rank for name in names}):
+            await self.unload_adapter(adapter)
+            raise AdapterRefusedError(
+                f"vLLM runs {first_few(misfits)} in a way that an adapter cannot change: "
+                "merge this adapter into a model of its own."
+            )
+
+    async def unload_adapter(self, adapter: EngineAdapter) -> None:
+        await self._call_workers("lorascope_unregister", adapter.id)
+
+    def _check(self, prompt: Prompt, sampling: Sampling) -> None:
+        if self.failure:
+            raise EngineError(self.failure)
+        if sampling.priority and self._config.scheduler_config.policy != "priority":
+            raise UnsupportedError(
+                "priority needs a server started with --scheduling-policy priority: remove it.",
+                "priority",
+            )
+        if (
+            sampling.prompt_logprobs is not None
+            and self._config.cache_config.kv_sharing_fast_prefill
+        ):
+            raise UnsupportedError(  # vLLM's own check misses 0, which then ends the engine.
+                "With --kv-sharing-fast-prefill, a prompt cannot be scored.", "prompt_logprobs"
+            )
+        allowed = set(sampling.allowed_token_ids)
+        if allowed and sampling.min_tokens and allowed <= sampling.stop_token_ids:
+            raise RequestError(
+                "min_tokens rules out all allowed_token_ids: allow more.", "min_tokens"
+            )
+        # vLLM goes by the tokenizer, which can have more tokens than the model has rows.
+        texts = (chunk.ids for chunk in prompt.chunks if isinstance(chunk, TextChunk))
+        if (highest := max((max(ids, default=0) for ids in texts), default=0)) >= self._vocab_size:
+            raise RequestError(
+                f"The prompt has the token {highest}, and the model's vocabulary ends at "
+                f"{self._vocab_size - 1}: check which tokenizer made it.",
+                "prompt",
+            )
+
+    async def _call_workers(self, method: str, *arguments: Any) -> list[Any]:
+        if self.failure:
+            raise EngineError(self.failure)
+        call = asyncio.ensure_future(self._llm.collective_rpc(method, args=arguments))
+        self._calls.add(call)
+        call.add_done_callback(self._calls.discard)
+        await asyncio.wait([call])
+        if call.cancelled():
+            raise EngineError(self.failure)
+        if error := call.exception():  # A worker's failure arrives as a bare Exception.
+            raise EngineError(f"The engine's workers failed: {error}") from error
+        return list(call.result())
+
+
+class WorkerNode:
+    """This machine's share of an engine that spans several. The first one directs it."""
+
+    def __init__(self, config: Any) -> None:
+        self._executor = MultiprocExecutor(config, monitor_workers=False)
+
+    def run(self) -> None:
+        self._executor.start_worker_monitor(inline=True)
+
+    def close(self) -> None:
+        self._executor.shutdown()
+
+
+async def _read(queue: Any, has_grammar: bool) -> AsyncIterator[Step]:
+    for position in itertools.count():
+        with _translated_errors():
+            result = queue.get_nowait() or await queue.get()
+        yield translation.step(result, position == 0, has_grammar)
+        if result.finished:
+            return
+
+
+@contextmanager
+def _translated_errors() -> Iterator[None]:
+    try:
+        yield
+    except VLLMClientError as error:
+        raise RequestError(str(error), getattr(error, "parameter", None)) from error
+    except GracefulHTTPError as error:  # From --max-num-queued-reqs and its like.
+        raise OverloadedError(str(error)) from error
+    except EngineDeadError as error:
+        raise EngineError(DEAD) from error

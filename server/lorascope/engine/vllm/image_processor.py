@@ -1,0 +1,81 @@
+"""Running the model's image processor on one picture at a time, apart from any text."""
+
+import copy
+import threading
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from PIL import Image
+from torch import Tensor
+from vllm.multimodal import MULTIMODAL_REGISTRY
+from vllm.utils.jsontree import json_iter_leaves
+
+from lorascope.core.prompt import ImageBudget, ImageChunk
+from lorascope.engine.vllm.translation import ImageFeatures
+from lorascope.plugin import seams
+
+
+class ImageProcessor:
+    def __init__(
+        self, model_config: Any, tokenizer: Any, placeholder: str | None, margin: str
+    ) -> None:
+        seams.trust_image_orientation()
+        self._model_config = model_config
+        self._tokenizer = tokenizer
+        self._per_thread = threading.local()
+        self._placeholder = tokenizer.encode(placeholder or "", add_special_tokens=False)
+        self._margin_tokens = len(tokenizer.encode(margin, add_special_tokens=False))
+        takes_images = placeholder and model_config.supports_multimodal_inputs
+        self.budget = self._asked_budget() if takes_images else ImageBudget(count=0, tokens=0)
+
+    def allow_tokens(self, tokens: int) -> None:
+        """The engine may turn out to have room for more than was asked of it."""
+        self.budget = replace(self.budget, tokens=tokens)
+
+    def prepare(self, image: Image.Image, digest: str, options: Mapping[str, Any]) -> ImageChunk:
+        processor = self._processor()
+        items = processor.info.parse_mm_data({"image": [image]})
+        result = processor(list(self._placeholder), items, {"image": [digest]}, options)
+        ids, span = result["prompt_token_ids"], result["mm_placeholders"]["image"][0]
+        # The margins can merge with the text around them, so they are tokenized with it.
+        if cut := self._margin_tokens:
+            ids = ids[cut:-cut]
+            span = replace(span, length=len(ids), is_embed=span.is_embed[cut:-cut])
+        item, key = result["mm_kwargs"]["image"][0], result["mm_hashes"]["image"][0]
+        data = item.get_data()
+        pixels = [data[name] for name in data if name.startswith("pixel_values")]
+        return ImageChunk(
+            tuple(ids),
+            ImageFeatures(item, span, key),
+            embeddings=span.get_num_embeds(),
+            pixels=sum(tensor.numel() for tensor in _tensors(pixels)) // 3,
+            nbytes=sum(tensor.nbytes for tensor in _tensors(data)),
+        )
+
+    def _asked_budget(self) -> ImageBudget:
+        count = self._processor().info.allowed_mm_limits.get("image", 0)
+        size = _budgeted_size(self._model_config)
+        if not count or size is None:
+            return ImageBudget(count, tokens=0)
+        tokens = self.prepare(Image.new("RGB", size), "budget", {}).embeddings
+        return ImageBudget(count, tokens, pixels=size[0] * size[1])
+
+    def _processor(self) -> Any:
+        """Tokenizers, which processors hold, are not safe to share between threads."""
+        if not hasattr(self._per_thread, "processor"):
+            self._per_thread.processor = MULTIMODAL_REGISTRY.create_processor(
+                self._model_config, tokenizer=copy.deepcopy(self._tokenizer)
+            )
+        return self._per_thread.processor
+
+
+def _tensors(nested: Any) -> list[Tensor]:
+    return [leaf for leaf in json_iter_leaves(nested) if isinstance(leaf, Tensor)]
+
+
+def _budgeted_size(model_config: Any) -> tuple[int, int] | None:
+    """The width and height in --limit-mm-per-prompt. One of them stands for both."""
+    limits = model_config.multimodal_config.limit_per_prompt.get("image")
+    sides = [side for name in ("width", "height") if (side := getattr(limits, name, None))]
+    return (sides[0], sides[-1]) if sides else None

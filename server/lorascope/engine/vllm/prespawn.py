@@ -1,0 +1,102 @@
+"""The engine's process, started early so that it imports vLLM while the daemon does the same."""
+
+import importlib
+import multiprocessing
+import os
+from collections.abc import Callable, Mapping
+from contextlib import closing, suppress
+from multiprocessing.connection import Connection
+from multiprocessing.context import SpawnProcess
+from typing import Any
+
+from lorascope.engine.vllm.cpu import has_native_bfloat16
+from lorascope.engine.vllm.environment import importing
+
+IMPORTED_EARLY = ("vllm.v1.engine.core", "vllm.v1.worker.gpu_worker", "lorascope.plugin.worker")
+
+
+class HeadStart(SpawnProcess):
+    """To vLLM it is a new process, which runs `target` from the moment that it is started."""
+
+    def __init__(self, wants_kernels: bool) -> None:
+        orders, self._orders = multiprocessing.Pipe(duplex=False)
+        super().__init__(target=_await_orders, args=(orders, wants_kernels), name="EngineCore")
+        self._fixed = _fixed_at_the_start()
+        self._job: tuple[Callable[..., None], Mapping[str, Any]] | None = None
+        with closing(orders):
+            super().start()
+
+    def __getstate__(self) -> dict[str, Any]:
+        """The child must not hold our end of the pipe, whose closing dismisses it."""
+        return {name: value for name, value in vars(self).items() if name != "_orders"}
+
+    def suits(self, config: Any) -> bool:
+        """Some set-ups must be in place before a process begins."""
+        parallel, images = config.parallel_config, config.model_config.multimodal_config
+        return (
+            self.is_alive()
+            and _fixed_at_the_start() == self._fixed
+            and parallel.data_parallel_size == 1
+            and not parallel.numa_bind
+            and getattr(images, "mm_tensor_ipc", None) != "torch_shm"
+        )
+
+    def assign(
+        self, target: Callable[..., None], name: str, kwargs: Mapping[str, Any]
+    ) -> "HeadStart":
+        self.name, self._job = name, (target, kwargs)
+        return self
+
+    def start(self) -> None:
+        with suppress(BrokenPipeError):  # It has died, which vLLM will find and report.
+            self._orders.send(dict(os.environ))
+            self._orders.send(self._job)
+
+    def close(self) -> None:
+        """End it, unless vLLM has taken it over."""
+        self._orders.close()
+        if self._job is None:
+            self.kill()
+            self.join()
+
+
+def _fixed_at_the_start() -> list[str]:
+    """What vLLM may set while it builds its configuration, too late for a running process."""
+    # It adds torch's own OpenMP library too, which only matters to workers bound to cores.
+    paths = os.environ.get("LD_PRELOAD", "").split(":")
+    libraries = [path for path in paths if path and "libgomp" not in path]
+    return [*libraries, os.environ.get("VLLM_USE_BREAKABLE_CUDAGRAPH", "0")]
+
+
+def _await_orders(orders: Connection, wants_kernels: bool) -> None:
+    os.setpgrp()  # Ctrl-C is the daemon's to handle.
+    with suppress(Exception), importing():  # vLLM will meet it too, and say what is wrong.
+        _get_ready(wants_kernels)
+    try:
+        _catch_up_with(orders.recv())
+        target, kwargs = orders.recv()
+    except EOFError:
+        return
+    target(**kwargs)
+
+
+def _get_ready(wants_kernels: bool) -> None:
+    for module in IMPORTED_EARLY:
+        importlib.import_module(module)
+    from vllm.platforms import current_platform
+
+    from lorascope.plugin.kernels.library import build
+
+    if wants_kernels and current_platform.is_cpu() and not has_native_bfloat16():
+        build()
+
+
+def _catch_up_with(environment: Mapping[str, str]) -> None:
+    """The daemon has chosen some settings by now, of which torch read two on import."""
+    import torch
+
+    # Only the changes: setproctitle finds the process's title by where its first variable lies.
+    os.environ.update(environment.items() - os.environ.items())
+    if (threads := environment.get("OMP_NUM_THREADS", "")).isdigit() and int(threads):
+        torch.set_num_threads(int(threads))
+    torch._dynamo.config.disable = environment.get("TORCH_COMPILE_DISABLE") == "1"

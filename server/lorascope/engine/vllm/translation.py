@@ -1,0 +1,143 @@
+"""Core values to vLLM's, and back."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+from vllm import SamplingParams
+from vllm.inputs.engine import mm_input, tokens_input
+from vllm.lora.request import LoRARequest
+from vllm.multimodal.inputs import (
+    MultiModalFieldElem,
+    MultiModalKwargsItem,
+    MultiModalKwargsItems,
+    MultiModalSharedField,
+)
+from vllm.sampling_params import (
+    RepetitionDetectionParams,
+    RequestOutputKind,
+    StructuredOutputsParams,
+)
+
+from lorascope.core.errors import EngineError, RequestError
+from lorascope.core.output import PromptReport, Step
+from lorascope.core.prompt import ImageChunk, Prompt
+from lorascope.core.request import Sampling
+from lorascope.engine.interface import EngineAdapter
+from lorascope.plugin import seams
+from lorascope.plugin.options import IMAGE_TAG
+
+DEFAULTED_FIELDS = (
+    "temperature",
+    "top_p",
+    "top_k",
+    "min_p",
+    "presence_penalty",
+    "frequency_penalty",
+    "repetition_penalty",
+)
+
+
+@dataclass(frozen=True)
+class ImageFeatures:
+    item: Any  # The processor's tensors.
+    span: Any  # Where the embeddings go among the chunk's ids.
+    key: str
+
+
+def lora_request(adapter: EngineAdapter | None) -> Any:
+    """vLLM shows the name in its metrics, and keys its prefix cache on the name and the path."""
+    if adapter is None:
+        return None
+    return LoRARequest(adapter.name, adapter.id, lora_path=_cache_key(adapter))
+
+
+def _cache_key(adapter: EngineAdapter) -> str:
+    return f"{adapter.digest}-{adapter.id}"
+
+
+def engine_input(prompt: Prompt, adapter: EngineAdapter | None, cache_salt: str | None) -> Any:
+    """A finished input, so that vLLM neither sees nor re-encodes any text."""
+    images: list[ImageFeatures] = []
+    offset = 0
+    for chunk in prompt.chunks:
+        if isinstance(chunk, ImageChunk):
+            span = replace(chunk.features.span, offset=offset + chunk.features.span.offset)
+            images.append(_tagged(replace(chunk.features, span=span), adapter))
+        offset += len(chunk.ids)
+    if not images:
+        return tokens_input(prompt.ids, cache_salt=cache_salt)
+    return mm_input(
+        prompt.ids,
+        MultiModalKwargsItems({"image": [image.item for image in images]}),
+        {"image": [image.key for image in images]},
+        {"image": [image.span for image in images]},
+        cache_salt=cache_salt,
+    )
+
+
+def _tagged(image: ImageFeatures, adapter: EngineAdapter | None) -> ImageFeatures:
+    """An adapter that leaves the vision side alone shares the base model's encodings."""
+    if adapter is None or not adapter.changes_vision:
+        return image
+    shared = MultiModalSharedField(batch_size=1, keep_on_cpu=True)
+    tag = MultiModalFieldElem(torch.tensor([adapter.id]), shared)
+    item = MultiModalKwargsItem({**image.item, IMAGE_TAG: tag})
+    return replace(image, item=item, key=f"{_cache_key(adapter)}-{image.key}")
+
+
+def sampling_params(sampling: Sampling, defaults: Mapping[str, Any], room: int) -> Any:
+    chosen = {name: getattr(sampling, name) for name in DEFAULTED_FIELDS}
+    values = {name: defaults[name] for name in DEFAULTED_FIELDS if name in defaults}
+    values |= {name: value for name, value in chosen.items() if value is not None}
+    if values.get("top_p") == 0:  # OpenAI takes this for the likeliest token; vLLM refuses it.
+        values |= {"temperature": 0, "top_p": 1.0}
+    default_tokens = max(defaults.get("max_tokens", room), sampling.min_tokens)
+    max_tokens = min(default_tokens, room) if sampling.max_tokens is None else sampling.max_tokens
+    if guard := sampling.loop_guard:
+        sizes = guard.max_pattern, guard.min_pattern
+        values["repetition_detection"] = RepetitionDetectionParams(*sizes, guard.count)
+    if sampling.grammar:
+        values["structured_outputs"] = StructuredOutputsParams(grammar=sampling.grammar)
+        seams.choose_grammar_backend(values["structured_outputs"])
+    return SamplingParams(
+        **values,
+        max_tokens=max(max_tokens, 1),
+        min_tokens=sampling.min_tokens,
+        seed=sampling.seed,
+        logit_bias=dict(sampling.logit_bias) or None,
+        stop_token_ids=sorted(sampling.stop_token_ids),
+        ignore_eos=sampling.ignore_eos,
+        logprobs=sampling.top_logprobs,
+        prompt_logprobs=sampling.prompt_logprobs,
+        allowed_token_ids=list(sampling.allowed_token_ids) or None,
+        bad_words=list(sampling.bad_words),
+        detokenize=False,
+        output_kind=RequestOutputKind.DELTA,
+        skip_clone=True,
+    )
+
+
+def step(result: Any, is_first: bool, has_grammar: bool) -> Step:
+    [choice] = result.outputs
+    reason = choice.finish_reason
+    if reason == "error" and has_grammar:
+        raise RequestError("The answer reached a dead end in the required format: simplify it.")
+    if reason not in (None, "stop", "length", "repetition"):
+        raise EngineError(f"The engine ended the request ({reason}): retry it.")
+    logprobs = [
+        {token: candidate.logprob for token, candidate in candidates.items()}
+        for candidates in choice.logprobs or ()
+    ]
+    has_looped = reason == "repetition"
+    report = _prompt_report(result) if is_first else None
+    return Step(choice.token_ids, logprobs, "length" if has_looped else reason, has_looped, report)
+
+
+def _prompt_report(result: Any) -> PromptReport:
+    logprobs = [
+        {token: (candidate.logprob, candidate.rank) for token, candidate in candidates.items()}
+        for candidates in (result.prompt_logprobs or [])[1:]
+    ]
+    return PromptReport(result.num_cached_tokens or 0, logprobs)

@@ -1,1 +1,0 @@
-"""From an image URL to what the model takes."""

@@ -1,0 +1,1 @@
+"""From a URL in a request to what the model takes."""

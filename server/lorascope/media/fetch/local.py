@@ -1,0 +1,28 @@
+"""Reading a file: URL, inside the one folder that the operator has opened."""
+
+from contextlib import suppress
+from pathlib import Path
+from urllib.parse import unquote, urlsplit
+
+from lorascope.core.errors import ImageUrlError
+from lorascope.media import limits
+
+
+def read_local_file(url: str, root: Path | None) -> bytes:
+    if root is None:
+        raise ImageUrlError(
+            "This server reads no local files: send the image as a data URL, "
+            "or start the server with --allowed-local-media-path."
+        )
+    with suppress(OSError, ValueError, RuntimeError):
+        parts = urlsplit(url)
+        path = (root / unquote(parts.path)).resolve(strict=True)
+        if parts.netloc in ("", "localhost") and root in path.parents and path.is_file():
+            limits.check_bytes(path.stat().st_size)
+            with path.open("rb") as file:
+                return file.read(limits.MAX_BYTES)
+    # One answer for every failure, so that it tells nothing about the rest of the disk.
+    raise ImageUrlError(
+        "The file: URL does not lead to a readable file inside --allowed-local-media-path: "
+        "write file:///path, and check the path."
+    )

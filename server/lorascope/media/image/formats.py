@@ -1,0 +1,47 @@
+"""Telling what a file is from its first bytes, whatever type was declared for it."""
+
+import re
+
+from lorascope.core.errors import ImageError
+
+# By Pillow's names. No other decoder of its sees a client's bytes.
+SIGNATURES = {
+    "JPEG": rb"\xff\xd8\xff",
+    "PNG": rb"\x89PNG\r\n\x1a\n",
+    "WEBP": rb"RIFF....WEBP",
+    "GIF": rb"GIF8[79]a",
+    "BMP": rb"BM",
+    "TIFF": rb"II[*+]\0|MM\0[*+]",
+    "AVIF": rb"....ftyp(....){0,8}avi[fs]",
+    "HEIF": rb"....ftyp(he[iv][cxms]|mif1|msf1)",
+}
+OTHER_THINGS = {
+    "empty": rb"\Z",
+    "a PDF document; render its pages first": rb"%PDF",
+    "an HTML page, such as a sign-in form": rb"(?i).*<(!doctype html|html|head|body)",
+    "an SVG drawing; render it first": rb"(?i).*<(!doctype )?svg",
+    "an XML document": rb"\s*<\?xml",
+    "JSON": rb"\s*[\[{]\s*[\"{]",
+    "a video": rb"....ftyp|\x1a\x45\xdf\xa3",
+    "a ZIP or Office file": rb"PK\x03\x04",
+    "a JPEG XL image": rb"\xff\x0a|....JXL ",
+    "base64 that was encoded twice": rb"/9j/|iVBOR|data:",
+}
+
+
+def is_image(content: bytes) -> bool:
+    return _first_match(SIGNATURES, content) is not None
+
+
+def format_of(content: bytes) -> str:
+    if name := _first_match(SIGNATURES, content):
+        return name
+    found = _first_match(OTHER_THINGS, content) or "of no known type"
+    raise ImageError(
+        f"The data is {found}. Send a JPEG, PNG, WebP, GIF, BMP, TIFF, AVIF or HEIC image."
+    )
+
+
+def _first_match(patterns: dict[str, bytes], content: bytes) -> str | None:
+    start = content[:1024]
+    return next((name for name, p in patterns.items() if re.match(p, start, re.DOTALL)), None)

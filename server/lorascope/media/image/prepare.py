@@ -1,0 +1,126 @@
+"""From one image file to what the model takes, with no more decoding than that needs."""
+
+import json
+import math
+from contextlib import closing
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from typing import Literal
+
+from PIL import Image
+
+from lorascope.core.errors import ImageError, ImageTooLargeError, quoted
+from lorascope.core.prompt import ImageChunk
+from lorascope.engine.interface import ImagePreparation
+from lorascope.media import limits
+from lorascope.media.fetch.sources import ImageFile
+from lorascope.media.image.decode import Picture, Size
+from lorascope.prompts.style import PromptStyle
+
+PROBE_SIDE = 3072
+SMALLEST_SIDE = 224  # That any model shrinks a picture to.
+
+
+@dataclass(frozen=True)
+class Form:
+    """One way to prepare pictures."""
+
+    options: str  # For the model's processor, as JSON.
+    max_aspect_ratio: int
+    max_edge: int | None = None
+    # How a JPEG may be decoded at a reduced scale. A model chooses its tile grid from the exact
+    # ratio of the sides, which "exact" keeps. One tile has no grid to keep.
+    shortcut: Literal["none", "exact", "any"] = "exact"
+
+    @classmethod
+    def own(cls, style: PromptStyle) -> "Form":
+        return cls(json.dumps(style.image_options, sort_keys=True), style.family.max_aspect_ratio)
+
+    @classmethod
+    def original(cls, style: PromptStyle) -> "Form":
+        return replace(cls.own(style), shortcut="none")
+
+    @classmethod
+    def low(cls, style: PromptStyle, times: int = 1) -> "Form":
+        """The family's smallest form, or a multiple of it."""
+        low = style.family.low_detail
+        options = {**style.image_options} | low.processor_options(style.files.image_settings, times)
+        return cls(
+            json.dumps(options, sort_keys=True),
+            style.family.max_aspect_ratio,
+            low.max_edge and low.max_edge * times,
+            "any" if times == 1 else "exact",
+        )
+
+
+class Preparer:
+    """Its methods block, and may run on several threads at once."""
+
+    def __init__(self, model: ImagePreparation) -> None:
+        self._model = model
+        self._side_used = lru_cache(maxsize=256)(self._measure_side_used)
+
+    def prepare(self, file: ImageFile, form: Form) -> ImageChunk:
+        with closing(Picture(file.content)) as picture:
+            return self._prepare(picture, file.digest, form)
+
+    def _prepare(self, picture: Picture, digest: str, form: Form) -> ImageChunk:
+        asked = _fitted(picture.size, form.max_edge / max(picture.size) if form.max_edge else 1)
+        size = self._within_budget(asked, form)
+        if size == picture.size:
+            image = picture.decode(self._scale(picture, form))
+        else:
+            spare = min(picture.size[0] // size[0], picture.size[1] // size[1])
+            image = picture.decode(next(n for n in picture.scales if n <= spare), size)
+        image = _no_longer_than(image, form.max_aspect_ratio)
+        chunk = self._process(image, f"{digest}-{image.width}x{image.height}", form.options)
+        return replace(chunk, is_reduced=size != asked)
+
+    def _within_budget(self, size: Size, form: Form) -> Size:
+        most, pixels = self._model.budget.pixels, math.prod(size)
+        if most is None or pixels <= most:
+            return size
+        if form.shortcut == "none":
+            raise ImageTooLargeError(
+                f"The image has {size[0]}x{size[1]} pixels, and --limit-mm-per-prompt allows "
+                f'{most:,}: shrink it, or send it with "detail": "high".'
+            )
+        return _fitted(size, math.sqrt(most / pixels))
+
+    def _scale(self, picture: Picture, form: Form) -> int:
+        """The most that a picture can be divided by, if the model shrinks it further anyway."""
+        shortest, common = min(picture.size), math.gcd(*picture.size)
+        scales = picture.scales[:-1] if form.shortcut != "none" else ()
+        for scale in scales:
+            is_allowed = form.shortcut == "any" or common % scale == 0
+            side = shortest // scale
+            if is_allowed and side >= SMALLEST_SIDE and side >= self._side_used(form.options):
+                return scale
+        return 2 if scales and math.prod(picture.size) > limits.MAX_DECODED_PIXELS else 1
+
+    def _measure_side_used(self, options: str) -> float:
+        """The side of a square with as many pixels as the model keeps of a huge picture."""
+        probe = Image.new("RGB", (PROBE_SIDE, PROBE_SIDE))
+        side = math.sqrt(self._process(probe, "probe", options).pixels)
+        return side if 0 < side < 0.8 * PROBE_SIDE else math.inf
+
+    def _process(self, image: Image.Image, digest: str, options: str) -> ImageChunk:
+        try:
+            return self._model.prepare(image, digest, json.loads(options))
+        except Exception as error:  # Each model's processor fails in its own way.
+            raise ImageError(
+                f"The model's processor cannot take this {image.width}x{image.height} image "
+                f"({quoted(str(error))}): crop or pad it."
+            ) from error
+
+
+def _fitted(size: Size, factor: float) -> Size:
+    width, height = (max(1, min(side, int(side * factor + 1e-6))) for side in size)
+    return width, height
+
+
+def _no_longer_than(image: Image.Image, aspect_ratio: int) -> Image.Image:
+    """Squeeze a thin strip: processors refuse one, or blow it up to gigabytes."""
+    longest = min(image.size) * aspect_ratio
+    size = min(image.width, longest), min(image.height, longest)
+    return image if size == image.size else image.resize(size)

@@ -1,0 +1,111 @@
+"""Loading a request's pictures, each at its detail, so that together they fit."""
+
+import os
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import partial
+
+from lorascope.config.settings import Settings
+from lorascope.core.errors import ContextLengthError, ImageTokensError
+from lorascope.core.in_flight import BytesInFlight
+from lorascope.core.prompt import ImageBudget, ImageChunk
+from lorascope.core.request import Detail, ImageRef
+from lorascope.core.units import GIB
+from lorascope.engine.interface import ImagePreparation
+from lorascope.media.cache import ImageCache
+from lorascope.media.fetch.addresses import AddressPolicy
+from lorascope.media.fetch.download import Downloader
+from lorascope.media.fetch.sources import ImageFile, Sources
+from lorascope.media.image.prepare import Form, Preparer
+from lorascope.media.tasks import for_each
+from lorascope.prompts.context_budget import Room
+from lorascope.prompts.style import PromptStyle
+
+MAX_DEFAULT_WORKERS = 8
+PREPARED_AT_ONCE = 4  # For each request, so that one with many pictures leaves turns for others.
+REDUCTIONS = (2, 3, 4, 6, 9)  # Multiples of the family's smallest form.
+FORMS = {"low": Form.low, "high": Form.own, "original": Form.original}
+NoRoom = (ContextLengthError, ImageTokensError)
+
+
+@dataclass(frozen=True)
+class ImageLoader:
+    sources: Sources
+    preparer: Preparer
+    cache: ImageCache
+    budget: ImageBudget
+    in_flight: BytesInFlight
+    default_detail: Detail = "high"
+
+    async def load(
+        self, images: Sequence[ImageRef], style: PromptStyle, room: Room
+    ) -> list[ImageChunk]:
+        with self.in_flight.claims() as claim:
+            files = await self.sources.read(images, claim)
+            attempt = partial(self._attempt, images, files, style)
+            try:
+                return await attempt(FORMS[self.default_detail](style), room)
+            except NoRoom:
+                if self.default_detail == "low" or all(i.detail != "auto" for i in images):
+                    raise
+            best = await attempt(Form.low(style), room)
+            for times in REDUCTIONS:
+                try:
+                    best = await attempt(Form.low(style, times), room.comfortable)
+                except NoRoom:
+                    break
+        return [
+            replace(chunk, is_reduced=True) if image.detail == "auto" else chunk
+            for image, chunk in zip(images, best, strict=True)
+        ]
+
+    async def _attempt(
+        self,
+        images: Sequence[ImageRef],
+        files: Sequence[ImageFile],
+        style: PromptStyle,
+        auto: Form,
+        room: Room,
+    ) -> list[ImageChunk]:
+        tokens = 0
+
+        async def prepare(index: int) -> ImageChunk:
+            nonlocal tokens
+            file, detail = files[index], images[index].detail
+            form = auto if detail == "auto" else FORMS[detail](style)
+            work = partial(self.preparer.prepare, file, form)
+            chunk = await self.cache.get((file.digest, form), work)
+            self._check_budget(chunk)
+            tokens += len(chunk.ids)
+            room.check(tokens)  # At once, to bound the pixels in memory.
+            return chunk
+
+        return await for_each(images, prepare, PREPARED_AT_ONCE)
+
+    def _check_budget(self, chunk: ImageChunk) -> None:
+        if chunk.embeddings > self.budget.tokens:
+            raise ImageTokensError(
+                f"The image takes {chunk.embeddings} tokens, and the limit is "
+                f'{self.budget.tokens}: send it with "detail": "auto", or start the server with '
+                f"--max-num-batched-tokens {chunk.embeddings}."
+            )
+
+
+@contextmanager
+def image_loader(settings: Settings, model: ImagePreparation) -> Iterator[ImageLoader]:
+    count = settings.image_workers or min(len(os.sched_getaffinity(0)), MAX_DEFAULT_WORKERS)
+    policy = AddressPolicy(settings.allow_private_media, settings.allowed_media_domains)
+    with (
+        ThreadPoolExecutor(count, "read-images") as readers,
+        ThreadPoolExecutor(count, "prepare-images") as workers,
+    ):
+        yield ImageLoader(
+            Sources(Downloader(policy), settings.allowed_local_media_path, readers),
+            Preparer(model),
+            ImageCache(int(settings.image_cache_gib * GIB), workers),
+            model.budget,
+            BytesInFlight(int(settings.in_flight_gib * GIB)),
+            settings.default_detail,
+        )

@@ -1,0 +1,41 @@
+"""The bytes that each token stands for."""
+
+from collections.abc import Collection, Iterable
+from typing import Any
+
+from tokenizers.decoders import ByteLevel
+from transformers.convert_slow_tokenizer import bytes_to_unicode
+
+from lorascope.model.tokenizers import piece_bytes
+
+
+class Spelling:
+    """Tokenizers' own `decode` tidies spaces, and cannot tell half a character from a bad one."""
+
+    def __init__(self, tokenizer: Any, text_tokens: Collection[str]) -> None:
+        decoder = getattr(getattr(tokenizer, "backend_tokenizer", None), "decoder", None)
+        self._is_byte_level = ByteLevel.__name__ in repr(decoder)
+        self._bytes = {character: byte for byte, character in bytes_to_unicode().items()}
+        self._pieces = {token: piece for piece, token in tokenizer.get_vocab().items()}
+        added = tokenizer.added_tokens_decoder
+        self._added = {token: entry.content for token, entry in added.items()}
+        self._hidden = {n for n, t in added.items() if t.special and t.content not in text_tokens}
+
+    def of(self, token: int) -> bytes:
+        if token in self._added:
+            return str(self._added[token]).encode()
+        piece = self._pieces.get(token, "")  # Heads are often wider than the vocabulary.
+        if isinstance(piece, bytes):
+            return piece
+        if self._is_byte_level and all(character in self._bytes for character in piece):
+            return bytes(self._bytes[character] for character in piece)
+        return piece_bytes(piece)
+
+    def visible(self, token: int) -> bytes:
+        return b"" if token in self._hidden else self.of(token)
+
+    def hides(self, text: str) -> bool:
+        return any(self._added[token] in text for token in self._hidden)
+
+    def text(self, tokens: Iterable[int]) -> str:
+        return b"".join(map(self.of, tokens)).decode(errors="replace")

@@ -1,0 +1,69 @@
+"""The schema of a family file. docs/families.md describes each key."""
+
+from collections.abc import Mapping
+from fnmatch import fnmatchcase
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
+
+from lorascope.config.settings import OneOrMore, Strict
+from lorascope.core.naming import Part
+
+Texts = Annotated[tuple[Annotated[str, Field(min_length=1)], ...], OneOrMore]
+Condition = dict[str, Annotated[tuple[str | None, ...], OneOrMore]]
+TokenizerKind = Literal["auto", "json", "sentencepiece"]
+
+
+class LowDetail(Strict):
+    """What `detail: "low"` does."""
+
+    max_edge: int | None = Field(None, gt=0)  # Shrink the picture to this many pixels first.
+    # For the image processor; "$key" is its own setting `key`.
+    options: dict[str, Any] = Field(default_factory=dict)
+
+    def processor_options(self, image_settings: Mapping[str, Any], times: int) -> dict[str, Any]:
+        """With every whole number in them multiplied by `times`."""
+
+        def resolved(value: Any) -> Any:
+            if isinstance(value, dict):
+                return {key: resolved(inner) for key, inner in value.items()}
+            if isinstance(value, str) and value.startswith("$"):
+                return resolved(image_settings[value[1:]])
+            return value * times if type(value) is int else value
+
+        return {key: resolved(value) for key, value in self.options.items()}
+
+
+class Family(Strict):
+    name: str
+    format: Literal[1] = 1
+    match: Annotated[tuple[Condition, ...], OneOrMore] = ()
+    refusal: str | None = None  # Why the models that match cannot be served.
+    config_overrides: dict[str, Any] = Field(default_factory=dict)
+    tokenizer: TokenizerKind = "auto"
+    template: str | None = None  # None: the checkpoint's.
+    content_template: str | None = None  # None: a message's parts, one on each line.
+    system_prompt: str | None = None
+    placeholder: str | None = None  # None: the one that vLLM knows for the model.
+    image_margin: str = ""
+    stop_tokens: Texts = ()
+    text_tokens: Texts = ()
+    tool_parser: str | None = None  # None: ours, if the template writes calls in our form.
+    low_detail: LowDetail
+    max_aspect_ratio: int = Field(ge=1, le=1000)
+    image_size_limits: dict[str, int]  # Processor settings that an adapter may change.
+    modules: dict[Part, Texts]
+
+    def closeness(self, config: Mapping[str, Any]) -> int:
+        """How many keys of a config.json this family recognises; 0 if it is for other models."""
+        met = (c for c in self.match if all(_holds(config, key, c[key]) for key in c))
+        return max(map(len, met), default=0)
+
+
+def _holds(config: Mapping[str, Any], path: str, patterns: tuple[str | None, ...]) -> bool:
+    value: Any = config
+    for key in path.split("."):
+        value = value.get(key) if isinstance(value, Mapping) else None
+    if value is None:
+        return None in patterns
+    return any(fnmatchcase(str(value), pattern) for pattern in patterns if pattern is not None)

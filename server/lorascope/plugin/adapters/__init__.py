@@ -1,0 +1,1 @@
+"""Applying compiled adapters to the live model."""

@@ -1,1 +1,0 @@
-"""Our own float32 kernels for CPUs, where vLLM and torch leave speed unused."""

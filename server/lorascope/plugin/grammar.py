@@ -1,0 +1,114 @@
+"""llguidance as vLLM's backend for structured output.
+
+vLLM's own use of it takes no SentencePiece tokenizer, lets only the tokenizer's EOS end an answer,
+and allows white space without end.
+"""
+
+from collections.abc import Iterable, Set
+from functools import lru_cache
+from itertools import takewhile
+from typing import Any
+
+import llguidance
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from vllm.v1.structured_output.backend_types import StructuredOutputGrammar
+
+from lorascope.model.detokenizer import Spelling
+
+MAX_BLANK_BYTES = 32
+SPECIAL = b"\xff"  # llguidance never lets text match a token that starts so.
+Mask = NDArray[np.int32]  # One bit for each token.
+
+
+class _Vocabulary:
+    """In the shape that llguidance takes, with an end token that the model cannot write."""
+
+    bos_token_id = None
+
+    def __init__(self, spelling: Spelling, size: int) -> None:
+        self.tokens = [spelling.visible(token) or SPECIAL for token in range(size)] + [SPECIAL]
+        self.eos_token_id = size
+        self.words = -(-size // 32)
+        self.blanks = self.mask(n for n, text in enumerate(self.tokens) if text.isspace())
+        self.everything = self.mask(range(size))
+
+    def __call__(self, text: bytes) -> list[int]:
+        return []  # Only forcing needs a tokenizer, and our grammars turn that off.
+
+    def mask(self, tokens: Iterable[int]) -> Mask:
+        bits = np.zeros(self.words * 32, bool)
+        bits[[token for token in tokens if token < self.eos_token_id]] = True
+        return np.packbits(bits, bitorder="little").view(np.int32)
+
+
+class GrammarBackend:
+    def __init__(self, tokenizer: Any, vocab_size: int, text_tokens: Iterable[str]) -> None:
+        self._vocabulary = _Vocabulary(Spelling(tokenizer, set(text_tokens)), vocab_size)
+        self._tokenizer = llguidance.LLTokenizer(llguidance.TokenizerWrapper(self._vocabulary))
+        self._compiled = lru_cache(maxsize=16)(self._compile)
+
+    def compile_grammar(self, kind: Any, grammar: str, stop_token_ids: Set[int]) -> "_Grammar":
+        return _Grammar(self._compiled(grammar).deep_copy(), self._vocabulary, stop_token_ids)
+
+    def allocate_token_bitmask(self, rows: int) -> torch.Tensor:
+        return torch.full((rows, self._vocabulary.words), -1, dtype=torch.int32)
+
+    def destroy(self) -> None:
+        self._compiled.cache_clear()
+
+    def _compile(self, grammar: str) -> llguidance.LLMatcher:
+        return llguidance.LLMatcher(self._tokenizer, grammar, log_level=0)
+
+
+class _Grammar(StructuredOutputGrammar):  # type: ignore[misc]
+    def __init__(
+        self, matcher: llguidance.LLMatcher, vocabulary: _Vocabulary, stops: Set[int]
+    ) -> None:
+        self._matcher = matcher
+        self._vocabulary = vocabulary
+        self._stops = stops
+        self._stop_mask = vocabulary.mask(stops)
+        self._accepted: list[int] = []
+
+    def fill_bitmask(self, bitmask: torch.Tensor, row: int) -> None:
+        vocabulary = self._vocabulary
+        allowed = np.frombuffer(self._matcher.compute_bitmask(), np.int32, vocabulary.words)
+        mask = allowed & vocabulary.everything & ~self._stop_mask
+        if self._matcher.is_accepting() or not mask.any():
+            mask |= self._stop_mask  # At a dead end it is then rejected, which fails the request.
+        if self._trailing_blanks() >= MAX_BLANK_BYTES and (mask & ~vocabulary.blanks).any():
+            mask &= ~vocabulary.blanks
+        bitmask[row] = torch.from_numpy(mask)
+
+    def accept_tokens(self, request_id: str, tokens: list[int]) -> bool:
+        for token in tokens:
+            if self.is_terminated():
+                break
+            is_stop = token in self._stops
+            if not (self._may_end() if is_stop else self._matcher.consume_token(token)):
+                return False
+            self._accepted.append(token)
+        return True
+
+    def validate_tokens(self, tokens: list[int]) -> list[int]:
+        drafts = list(takewhile(lambda token: token >= 0 and token not in self._stops, tokens))
+        return [] if self.is_terminated() else drafts[: self._matcher.validate_tokens(drafts)]
+
+    def rollback(self, count: int) -> None:
+        self._matcher.rollback(count - (count > 0 and self.is_terminated()))
+        del self._accepted[len(self._accepted) - count :]
+
+    def reset(self) -> None:
+        self.rollback(len(self._accepted))
+
+    def is_terminated(self) -> bool:
+        return bool(self._accepted) and self._accepted[-1] in self._stops
+
+    def _may_end(self) -> bool:
+        return self._matcher.is_accepting() and not self._matcher.is_error()
+
+    def _trailing_blanks(self) -> int:
+        text = b"".join(self._vocabulary.tokens[n] for n in self._accepted[-MAX_BLANK_BYTES:])
+        return len(text) - len(text.rstrip())

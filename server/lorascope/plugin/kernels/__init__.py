@@ -1,0 +1,1 @@
+"""Our own kernels for CPUs, where vLLM and torch leave speed unused."""

@@ -1,0 +1,122 @@
+"""A reply as OpenAI's chat chunks, or collected into one chat completion."""
+
+from collections.abc import AsyncIterator
+from typing import Any, Literal, NotRequired
+
+from typing_extensions import TypedDict
+
+from lorascope.core.output import CallPiece, FinishReason, Output
+from lorascope.protocol import replies
+from lorascope.protocol.chat.request import ChatRequest
+from lorascope.protocol.replies import Event
+from lorascope.runtime.pipeline import Reply
+
+
+class MadeFunctionCall(TypedDict):
+    name: str
+    arguments: str
+
+
+class MadeCall(TypedDict):
+    id: str
+    type: Literal["function"]
+    function: MadeFunctionCall
+
+
+class AnswerMessage(TypedDict):
+    role: Literal["assistant"]
+    content: str | None
+    refusal: None
+    tool_calls: NotRequired[list[MadeCall]]
+
+
+class ChatLogprobs(TypedDict):
+    content: list[replies.TokenLogprob]
+    refusal: None
+
+
+class ChoiceState(TypedDict):
+    index: int
+    logprobs: ChatLogprobs | None
+    finish_reason: FinishReason | None
+    stop_reason: NotRequired[str | int]
+
+
+class ChatChoice(ChoiceState):
+    message: AnswerMessage
+
+
+class ChatCompletion(replies.Envelope):
+    choices: list[ChatChoice]
+    usage: replies.CompletionUsage
+    prompt_logprobs: replies.PromptLogprobs | None
+
+
+async def completion(reply: Reply, request: ChatRequest) -> ChatCompletion:
+    envelope = replies.envelope(reply, "chatcmpl", "chat.completion")
+    outputs = await replies.collected(reply)
+    choices: list[ChatChoice] = [
+        {**_state(output, request), "message": _message(reply, output, request)}
+        for output in outputs
+    ]
+    usage = replies.usage_of(reply.usage)
+    scores = await replies.prompt_logprobs(reply, outputs[0])
+    return {**envelope, "choices": choices, "usage": usage, "prompt_logprobs": scores}
+
+
+def chunks(reply: Reply, request: ChatRequest) -> AsyncIterator[Event]:
+    envelope = replies.envelope(reply, "chatcmpl", "chat.completion.chunk")
+    return replies.enveloped(_bodies(reply, request), envelope, reply.usage, request.stream_options)
+
+
+async def _bodies(reply: Reply, request: ChatRequest) -> AsyncIterator[Event]:
+    begun: set[int] = set()
+    calling: set[int] = set()
+    async for output in reply.outputs:
+        delta: dict[str, Any] = {"content": output.text}
+        if output.index not in begun:  # With the first token, so that clients time that honestly.
+            delta = {"role": "assistant", "content": request.echoed_text + output.text}
+            begun.add(output.index)
+        if output.calls:
+            calling.add(output.index)
+            delta["tool_calls"] = [_call_delta(reply, output, piece) for piece in output.calls]
+        may_call = output.index in calling or (request.tools and not output.finish_reason)
+        if may_call and not delta["content"]:
+            del delta["content"]  # So that it adds up to null beside calls.
+        scores = None if output.index else await replies.prompt_logprobs(reply, output)
+        choices = [{**_state(output, request), "delta": delta}]
+        yield {"choices": choices, "prompt_logprobs": scores} if scores else {"choices": choices}
+
+
+def _message(reply: Reply, output: Output, request: ChatRequest) -> AnswerMessage:
+    text = request.echoed_text + output.text
+    if not output.calls:
+        return {"role": "assistant", "content": text, "refusal": None}
+    calls = [_call(reply, output, piece) for piece in output.calls]
+    return {"role": "assistant", "content": text or None, "refusal": None, "tool_calls": calls}
+
+
+def _call(reply: Reply, output: Output, piece: CallPiece) -> MadeCall:
+    return {
+        "id": replies.call_id(reply, output, piece),
+        "type": "function",
+        "function": {"name": piece.name, "arguments": piece.arguments},
+    }
+
+
+def _call_delta(reply: Reply, output: Output, piece: CallPiece) -> Event:
+    """The SDK joins whatever is repeated, so the id and the name come once."""
+    later = {"function": {"arguments": piece.arguments}}
+    return {"index": piece.index, **(_call(reply, output, piece) if piece.name else later)}
+
+
+def _state(output: Output, request: ChatRequest) -> ChoiceState:
+    logprobs: ChatLogprobs = {"content": replies.token_logprobs(output.logprobs), "refusal": None}
+    state: ChoiceState = {
+        "index": output.index,
+        "logprobs": logprobs if request.logprobs else None,
+        "finish_reason": output.finish_reason,
+    }
+    if output.stop_reason is not None:
+        state["stop_reason"] = output.stop_reason
+    return state

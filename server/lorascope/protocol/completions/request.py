@@ -1,0 +1,52 @@
+"""The body of POST /v1/completions."""
+
+from typing import Annotated, Any, ClassVar
+
+from pydantic import BeforeValidator, Field, StrictInt, TypeAdapter, ValidationError
+
+from lorascope.core.errors import RequestError
+from lorascope.core.request import Completion
+from lorascope.protocol.formats import ResponseFormat
+from lorascope.protocol.generation import MAX_CHOICES, ChoicesRequest, RivalCount
+from lorascope.protocol.parsing import Refused
+
+TokenIds = Annotated[list[Annotated[StrictInt, Field(ge=0, lt=2**31)]], Field(fail_fast=True)]
+Batch = Annotated[list[str | TokenIds], Field(min_length=1, max_length=MAX_CHOICES, fail_fast=True)]
+BATCH: TypeAdapter[list[str | list[int]]] = TypeAdapter(Batch)
+
+
+def _as_batch(prompt: Any) -> list[str | list[int]]:
+    is_batch = isinstance(prompt, list) and prompt and isinstance(prompt[0], str | list)
+    try:
+        return BATCH.validate_python(prompt if is_batch else [prompt])
+    except ValidationError as error:
+        raise ValueError(
+            f"Send a text, a list of token ids, or a list of up to {MAX_CHOICES} of those"
+        ) from error
+
+
+class CompletionRequest(ChoicesRequest):
+    refused: ClassVar = ChoicesRequest.refused | {
+        "prompt_embeds": Refused(),
+        "suffix": Refused("write the model's own fill-in tokens into the prompt"),
+    }
+
+    prompt: Annotated[
+        list[Any], BeforeValidator(_as_batch, json_schema_input_type=str | TokenIds | Batch)
+    ]
+    max_tokens: int = Field(16, ge=0, lt=2**31)
+    logprobs: RivalCount | None = None
+    add_special_tokens: bool = True
+    response_format: ResponseFormat = ResponseFormat(type="text")
+
+    def to_core(self) -> Completion:
+        if len(self.prompt) * max(self.n, self.best_of or 1) > MAX_CHOICES:
+            raise RequestError(
+                f"The prompts times n or best_of are over the limit of {MAX_CHOICES}: send fewer.",
+                "prompt",
+            )
+        prompts = tuple(given if isinstance(given, str) else tuple(given) for given in self.prompt)
+        sampling = self.sampling(self.max_tokens, self.logprobs, self.response_format.to_core())
+        return Completion(
+            self.model or None, prompts, self.with_choices(sampling), self.add_special_tokens
+        )

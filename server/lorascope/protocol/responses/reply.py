@@ -1,0 +1,246 @@
+"""A reply as the events of OpenAI's Responses API. The last one holds the whole response."""
+
+import itertools
+import time
+from collections.abc import AsyncIterator, Iterator
+from typing import Any, Literal, NotRequired
+
+from typing_extensions import TypedDict
+
+from lorascope.core.errors import public_message
+from lorascope.core.output import CallPiece, Logprob, Output, Usage
+from lorascope.protocol import replies
+from lorascope.protocol.replies import Event
+from lorascope.protocol.responses.request import ResponsesRequest
+from lorascope.runtime.pipeline import Reply
+
+Json = dict[str, Any]
+Status = Literal["in_progress", "completed", "incomplete"]
+
+
+class OutputText(TypedDict):
+    type: Literal["output_text"]
+    text: str
+    annotations: list[Json]
+    logprobs: list[replies.TokenLogprob]
+
+
+class OutputMessage(TypedDict):
+    type: Literal["message"]
+    id: str
+    status: Status
+    role: Literal["assistant"]
+    content: list[OutputText]
+
+
+class OutputCall(TypedDict):
+    type: Literal["function_call"]
+    id: str
+    status: Status
+    call_id: str
+    name: str
+    arguments: str
+
+
+class ResponseUsage(TypedDict):
+    input_tokens: int
+    input_tokens_details: dict[str, int]
+    output_tokens: int
+    output_tokens_details: dict[str, int]
+    total_tokens: int
+
+
+class Response(TypedDict):
+    id: str
+    object: Literal["response"]
+    created_at: int
+    model: str
+    status: Status | Literal["failed"]
+    error: dict[str, str] | None
+    incomplete_details: dict[str, str] | None
+    stop_reason: NotRequired[str | int]
+    output: list[OutputMessage | OutputCall]
+    usage: ResponseUsage | None
+    instructions: str | None
+    max_output_tokens: int | None
+    metadata: dict[str, str]
+    parallel_tool_calls: bool
+    previous_response_id: None
+    store: Literal[False]
+    temperature: float | None
+    text: Json
+    tool_choice: str | Json
+    tools: list[Json]
+    top_p: float | None
+
+
+async def response(reply: Reply, request: ResponsesRequest) -> Response:
+    writer = _Writer(reply, request)
+    async for _ in writer.events():
+        pass
+    return writer.response
+
+
+def events(reply: Reply, request: ResponsesRequest) -> AsyncIterator[Event]:
+    return _Writer(reply, request).events()
+
+
+class _Writer:
+    """Events share the response's objects, so each must be encoded before the next is made."""
+
+    def __init__(self, reply: Reply, request: ResponsesRequest) -> None:
+        self._reply = reply
+        self._numbers = itertools.count()
+        self.response = _opened(reply, request)
+        self._items = self.response["output"]
+        self._unsent: tuple[Logprob, ...] = ()
+
+    @property
+    def _is_in_text(self) -> bool:
+        return bool(self._items) and self._items[-1]["type"] == "message"
+
+    async def events(self) -> AsyncIterator[Event]:
+        response = self.response
+        yield self._event("created", response=response)
+        yield self._event("in_progress", response=response)
+        try:
+            async for output in self._reply.outputs:
+                for event in self._follow(output):
+                    yield event
+        except Exception as error:
+            response["status"] = "failed"
+            response["error"] = {"code": "server_error", "message": public_message(error)}
+            yield self._event("failed", response=response)
+            raise
+        response["usage"] = _usage(self._reply.usage)
+        yield self._event(response["status"], response=response)
+
+    def _follow(self, output: Output) -> Iterator[Event]:
+        is_empty = output.finish_reason and not self._items and not output.calls
+        self._unsent += output.logprobs  # A token may come before its text does.
+        ends_text = output.finish_reason and self._unsent and not output.calls and self._is_in_text
+        if output.text or is_empty or ends_text:
+            yield from self._add_text(output)
+        for piece in output.calls:
+            yield from self._add_call(output, piece)
+        if output.finish_reason:
+            status: Status = "incomplete" if output.finish_reason == "length" else "completed"
+            yield from self._close_item(status)
+            self.response["status"] = status
+            if status == "incomplete":
+                self.response["incomplete_details"] = {"reason": "max_output_tokens"}
+            if output.stop_reason is not None:
+                self.response["stop_reason"] = output.stop_reason
+
+    def _add_text(self, output: Output) -> Iterator[Event]:
+        """An answer's text always comes before its calls."""
+        if not self._items:
+            self._part: OutputText = {
+                "type": "output_text",
+                "text": "",
+                "annotations": [],
+                "logprobs": [],
+            }
+            message: OutputMessage = {
+                "type": "message",
+                "id": f"msg_{self._reply.id}",
+                "status": "in_progress",
+                "role": "assistant",
+                "content": [],
+            }
+            yield from self._open_item(message)
+            message["content"].append(self._part)
+            yield self._in_item("content_part.added", content_index=0, part=self._part)
+        logprobs, self._unsent = replies.token_logprobs(self._unsent), ()
+        self._part["text"] += output.text
+        self._part["logprobs"] += logprobs
+        yield self._in_item(
+            "output_text.delta", content_index=0, delta=output.text, logprobs=logprobs
+        )
+
+    def _add_call(self, output: Output, piece: CallPiece) -> Iterator[Event]:
+        if piece.name:
+            self._call: OutputCall = {
+                "type": "function_call",
+                "id": f"fc_{self._reply.id}_{piece.index}",
+                "status": "in_progress",
+                "call_id": replies.call_id(self._reply, output, piece),
+                "name": piece.name,
+                "arguments": "",
+            }
+            yield from self._open_item(self._call)
+        if piece.arguments:
+            self._call["arguments"] += piece.arguments
+            yield self._in_item("function_call_arguments.delta", delta=piece.arguments)
+
+    def _open_item(self, item: OutputMessage | OutputCall) -> Iterator[Event]:
+        if self._items:
+            yield from self._close_item("completed")
+        self._items.append(item)
+        yield self._event("output_item.added", output_index=len(self._items) - 1, item=item)
+
+    def _close_item(self, status: Status) -> Iterator[Event]:
+        item = self._items[-1]
+        item["status"] = status
+        if item["type"] == "message":
+            text, logprobs = self._part["text"], self._part["logprobs"]
+            yield self._in_item("output_text.done", content_index=0, text=text, logprobs=logprobs)
+            yield self._in_item("content_part.done", content_index=0, part=self._part)
+        else:
+            name, arguments = item["name"], item["arguments"]
+            yield self._in_item("function_call_arguments.done", name=name, arguments=arguments)
+        yield self._event("output_item.done", output_index=len(self._items) - 1, item=item)
+
+    def _in_item(self, kind: str, /, **fields: Any) -> Event:
+        index = len(self._items) - 1
+        return self._event(kind, item_id=self._items[index]["id"], output_index=index, **fields)
+
+    def _event(self, kind: str, /, **fields: Any) -> Event:
+        return {"type": f"response.{kind}", "sequence_number": next(self._numbers), **fields}
+
+
+def _opened(reply: Reply, request: ResponsesRequest) -> Response:
+    choice, answer_format = request.tool_choice, request.text.format
+    named = {"function": {"type", "name"}, "allowed_tools": {"type", "mode"}}.get(choice.type)
+    shown_choice = choice.model_dump(include=named) if named else choice.type
+    if isinstance(shown_choice, dict) and choice.type == "allowed_tools":
+        shown_choice["tools"] = [{"type": "function", "name": tool.name} for tool in choice.tools]
+    has_schema = answer_format.type == "json_schema"
+    format_fields = {"type", "name", "schema_", "strict"} if has_schema else {"type"}
+    tool_fields = {"type", "name", "description", "parameters", "strict"}
+    return {
+        "id": f"resp_{reply.id}",
+        "object": "response",
+        "created_at": int(time.time()),
+        "model": reply.jobs[0].model,
+        "status": "in_progress",
+        "error": None,
+        "incomplete_details": None,
+        "output": [],
+        "usage": None,
+        "instructions": request.instructions,
+        "max_output_tokens": request.max_output_tokens,
+        "metadata": request.metadata,
+        "parallel_tool_calls": request.parallel_tool_calls,
+        "previous_response_id": None,
+        "store": False,
+        "temperature": request.temperature,
+        "text": {"format": answer_format.model_dump(include=format_fields, by_alias=True)},
+        "tool_choice": shown_choice,
+        "tools": [tool.model_dump(include=tool_fields) for tool in request.tools],
+        "top_p": request.top_p,
+    }
+
+
+def _usage(usage: Usage) -> ResponseUsage:
+    return {
+        "input_tokens": usage.prompt_tokens,
+        "input_tokens_details": {
+            "cached_tokens": usage.cached_tokens,
+            "cache_write_tokens": 0,
+            "image_tokens": usage.image_tokens,
+        },
+        "output_tokens": usage.completion_tokens,
+        "output_tokens_details": {"reasoning_tokens": 0},
+        "total_tokens": usage.prompt_tokens + usage.completion_tokens,
+    }

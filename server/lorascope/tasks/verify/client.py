@@ -1,0 +1,110 @@
+"""Asking a server for short answers, with the log-probabilities at each of their tokens."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Any
+
+import httpx
+
+from lorascope.core.errors import RequestError
+from lorascope.core.request import MAX_TOP_LOGPROBS
+from lorascope.prompts.style import PromptStyle
+from lorascope.protocol.generation import MAX_LISTED_TOKENS
+from lorascope.tasks.verify.questions import Question
+from lorascope.tasks.verify.verdict import Scores
+
+ANSWER_TOKENS = 16
+TOKENS_AFTER_LEAD = 2  # One from reading the prompt, and one from a decoding step.
+REQUESTS_AT_ONCE = 16
+
+
+@dataclass(frozen=True)
+class Answer:
+    question: Question
+    prompt: list[int]
+    tokens: tuple[int, ...]
+    steps: Sequence[Mapping[int, float]]  # One for each token.
+
+
+def scores_of(answers: Sequence[Answer]) -> Scores:
+    return {
+        (number, answer.tokens[:index]): step
+        for number, answer in enumerate(answers)
+        for index, step in enumerate(answer.steps)
+    }
+
+
+class Vocabulary:
+    """Replies name a token by its bytes, which SentencePiece's byte tokens share with others."""
+
+    def __init__(self, style: PromptStyle) -> None:
+        self._alike: defaultdict[bytes, list[int]] = defaultdict(list)
+        pieces = style.tokenizer.get_vocab()
+        for piece in sorted(pieces, key=lambda piece: (len(piece), pieces[piece])):
+            self._alike[style.spelling.of(pieces[piece])].append(pieces[piece])
+        twins = [token for tokens in self._alike.values() for token in tokens[1:]]
+        # An image token in an answer would ask the reference for another picture.
+        added = style.tokenizer.added_tokens_decoder
+        special = [token for token, entry in added.items() if entry.special]
+        self.banned = [*twins, *special][:MAX_LISTED_TOKENS]
+
+    def read(self, content: Sequence[Any]) -> tuple[tuple[int, ...], list[dict[int, float]]]:
+        """A reply's tokens and their steps, up to the first that the tokenizer lacks."""
+        tokens, steps = [], []
+        for chosen in content:
+            if not (alike := self._alike.get(bytes(chosen["bytes"]))):
+                break
+            rivals = ((self._alike.get(bytes(r["bytes"]), []), r) for r in chosen["top_logprobs"])
+            known = {ids[0]: rival["logprob"] for ids, rival in rivals if len(ids) == 1}
+            tokens.append(alike[0])
+            steps.append(known | {alike[0]: chosen["logprob"]})
+        return tuple(tokens), steps
+
+
+@dataclass(frozen=True)
+class Client:
+    http: httpx.Client
+    vocabulary: Vocabulary
+
+    def ask(self, models: Sequence[str], questions: Sequence[Question]) -> list[list[Answer]]:
+        """Each model's answers. They are in flight together, so that they share batches."""
+        pool = ThreadPoolExecutor(REQUESTS_AT_ONCE)
+        try:
+            asked = [[pool.submit(self._ask, model, q) for model in models] for q in questions]
+            return [[each.result() for each in column] for column in zip(*asked, strict=True)]
+        finally:
+            pool.shutdown(wait=False, cancel_futures=True)  # Ctrl-C must not wait for answers.
+
+    def _ask(self, model: str, question: Question) -> Answer:
+        body = {
+            "model": model,
+            "messages": _messages(question),
+            "continue_final_message": bool(question.lead),
+            "max_tokens": TOKENS_AFTER_LEAD if question.lead else ANSWER_TOKENS,
+            "temperature": 0,
+            "repetition_penalty": 1,
+            "ignore_eos": True,
+            "logit_bias": dict.fromkeys(self.vocabulary.banned, -100),
+            "logprobs": True,
+            "top_logprobs": MAX_TOP_LOGPROBS,
+        }
+        prompt = self._post("/v1/chat/completions/render", body)["token_ids"]
+        [choice] = self._post("/v1/chat/completions", body)["choices"]
+        return Answer(question, prompt, *self.vocabulary.read(choice["logprobs"]["content"]))
+
+    def _post(self, route: str, body: Mapping[str, Any]) -> Any:
+        response = self.http.post(route, json=body)
+        if response.is_client_error:
+            cause = response.json()["error"]["message"]
+            raise RequestError(f"The server refused a question. {cause}")
+        return response.raise_for_status().json()
+
+
+def _messages(question: Question) -> list[dict[str, Any]]:
+    parts: list[dict[str, Any]] = [{"type": "text", "text": question.prompt}]
+    if question.picture:
+        parts.insert(0, {"type": "image_url", "image_url": {"url": question.picture.url}})
+    begun = [{"role": "assistant", "content": question.lead}] if question.lead else []
+    return [{"role": "user", "content": parts}, *begun]

@@ -1,0 +1,183 @@
+"""The reference for the other models: merged weights, on engines that have no adapters."""
+
+import json
+import logging
+import shutil
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import ClassVar
+
+import torch
+from safetensors import SafetensorError
+from torch import Tensor
+
+from lorascope.adapters.compile.base_weights import BaseWeights
+from lorascope.core.errors import StartupError, quoted
+from lorascope.core.naming import Part
+from lorascope.core.units import format_bytes
+from lorascope.model.checkpoint import Checkpoint
+from lorascope.model.hub import Location
+from lorascope.tasks.verify.child import serving
+from lorascope.tasks.verify.client import (
+    ANSWER_TOKENS,
+    TOKENS_AFTER_LEAD,
+    Answer,
+    Client,
+    Vocabulary,
+    scores_of,
+)
+from lorascope.tasks.verify.merging import Merger
+from lorascope.tasks.verify.questions import Question
+from lorascope.tasks.verify.subject import BASE, Subject
+from lorascope.tasks.verify.verdict import Expected, Scores, distance
+from lorascope.tasks.verify.weights import Named, jittered, rounded, write_model
+
+log = logging.getLogger(__name__)
+
+COPIES = 2  # The merged model, and one variant of it at a time.
+
+
+@dataclass(frozen=True)
+class MergedReference:
+    name: ClassVar = "merged"
+
+    subject: Subject
+    merged: Checkpoint
+    changed: dict[str, Tensor]  # The base's value of each tensor that the merge changed.
+
+    @classmethod
+    def of(cls, subject: Subject, given: str | None) -> "MergedReference":
+        _check_room(subject)
+        merged = Checkpoint(Location(given or str(_merge(subject))))
+        return cls(subject, merged, dict(_changed(subject, merged)))
+
+    @property
+    def dtype(self) -> torch.dtype:
+        """The coarsest format that the merged weights pass through."""
+        formats = {self.subject.dtype, *(self._tensors[name].dtype for name in self.changed)}
+        return max(formats, key=lambda dtype: torch.finfo(dtype).eps)
+
+    def follow_ups(self, answers: Sequence[Answer]) -> list[Question]:
+        """An engine goes its own way, so it is set back on the served answer every few tokens."""
+        spell, ends = self.subject.style.spelling.text, range(1, ANSWER_TOKENS, TOKENS_AFTER_LEAD)
+        return [
+            replace(answer.question, lead=lead)
+            for answer in answers
+            for lead in dict.fromkeys(spell(answer.tokens[:end]).strip() for end in ends)
+            if lead
+        ]
+
+    def expect(self, answers: Sequence[Answer], base_answers: Sequence[Answer]) -> Expected:
+        log.info("Serving the merged weights.")
+        whole = self._scores(str(self.merged.folder), answers)
+        base = scores_of(base_answers)
+        if not self._has_base_prompts:
+            log.info("Serving the base model with the adapter's prompts.")
+            base = self._scores(self.subject.settings.model, answers)
+        parts = [part for part in Part if part in map(self._part_of, self.changed)]
+        without = dict.fromkeys(parts, base)
+        for part in parts if len(parts) > 1 else ():
+            log.info("Serving them without the %s part.", part)
+            undone = {name: t for name, t in self.changed.items() if self._part_of(name) is part}
+            without[part] = self._scores_of_variant((self._tensors | undone).items(), answers)
+        return Expected(whole, base, without, self._noise(whole, answers))
+
+    def _noise(self, whole: Scores, answers: Sequence[Answer]) -> float:
+        if (dtype := self.dtype) == torch.float32:
+            return 0  # Far below the floor.
+        log.info("Serving them rounded anew, to measure the noise.")
+        chance = torch.Generator().manual_seed(1)
+        tensors = (
+            (name, jittered(t, dtype, chance) if t.ndim > 1 and t.is_floating_point() else t)
+            for name, t in self._tensors.items()
+        )
+        return distance(whole, self._scores_of_variant(tensors, answers))
+
+    def _scores_of_variant(self, tensors: Named, answers: Sequence[Answer]) -> Scores:
+        folder = self.subject.scratch / "variant"
+        with _writing():
+            write_model(folder, self.merged.folder, self.merged.config, tensors)
+        scores = self._scores(str(folder), answers)
+        shutil.rmtree(folder)
+        return scores
+
+    def _scores(self, model: str, answers: Sequence[Answer]) -> Scores:
+        subject, style, flags = self.subject, self.subject.style, self.subject.flags
+        changes = {"model": model, "lora_modules": (), "chat_template": style.template.source}
+        changes["family"] = subject.settings.family or style.family.name  # A merge can hide it.
+        settings = subject.settings.model_copy(update=changes)
+        if style.image_options:
+            own = ("--mm-processor-kwargs", json.dumps(style.image_options))
+            flags = replace(flags, command_line=(*flags.command_line, *own))
+        with serving(settings, flags, subject.scratch) as http:
+            questions = [answer.question for answer in answers]
+            [got] = Client(http, Vocabulary(style)).ask([BASE], questions)
+        if [answer.prompt for answer in got] != [answer.prompt for answer in answers]:
+            raise StartupError(
+                "The merged model gets other prompts than the adapter, so their answers cannot "
+                "be compared: give it the same config, tokenizer and image settings."
+            )
+        return scores_of(got)
+
+    @property
+    def _has_base_prompts(self) -> bool:
+        own, usual = self.subject.style, self.subject.base_style
+        return own.template.source == usual.template.source and not own.image_options
+
+    @cached_property
+    def _tensors(self) -> dict[str, Tensor]:
+        return self.merged.read_weights()
+
+    def _part_of(self, name: str) -> Part:
+        return Part.of(self.subject.naming.canonical(name))
+
+
+def _merge(subject: Subject) -> Path:
+    log.info("transformers cannot run this model, so the adapter is merged into a copy of it.")
+    merger = Merger(subject.checkpoint, subject.naming, subject.adapter)
+    folder, chance = subject.scratch / "merged", torch.Generator().manual_seed(0)
+    tensors = (
+        (name, t if t is merger.base[name] else rounded(t, subject.dtype, chance))
+        for name, t in merger.tensors()
+    )
+    with _writing():
+        write_model(folder, subject.checkpoint.folder, merger.config, tensors)
+    return folder
+
+
+def _changed(subject: Subject, merged: Checkpoint) -> Named:
+    checkpoint, naming = subject.checkpoint, subject.naming
+    base = BaseWeights(checkpoint.read_weights(), naming, checkpoint.language_config)
+    for name, tensor in merged.read_weights().items():
+        if (before := base.parameter(naming.canonical(name))) is None:
+            continue
+        if before.shape != tensor.shape or merged.quantization:
+            raise StartupError(
+                f"--merged differs from MODEL in the shape or format of {quoted(name)}: give "
+                "this model with the adapter merged in, unquantized."
+            )
+        if not tensor.equal(before.to(tensor.dtype)):
+            yield name, before
+
+
+def _check_room(subject: Subject) -> None:
+    values = sum(tensor.numel() for tensor in subject.checkpoint.stored_tensors.values())
+    needed, free = COPIES * values * subject.dtype.itemsize, shutil.disk_usage(subject.scratch).free
+    if needed > free:
+        raise StartupError(
+            f"Merged weights need {format_bytes(needed)} in {subject.scratch.parent}, which has "
+            f"{format_bytes(free)} free: set TMPDIR to a folder with more room."
+        )
+
+
+@contextmanager
+def _writing() -> Iterator[None]:
+    try:
+        yield
+    except (OSError, SafetensorError) as error:
+        raise StartupError(
+            f"Cannot write the merged weights ({error}): set TMPDIR to a folder with more room."
+        ) from error

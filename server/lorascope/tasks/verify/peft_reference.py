@@ -1,0 +1,129 @@
+"""The reference for the models that transformers runs: PEFT's layers, in this process."""
+
+import gc
+import logging
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, ClassVar
+
+import torch
+import transformers
+from torch import Tensor
+from transformers.models.auto import modeling_auto
+
+from lorascope.core.errors import LorascopeError, quoted
+from lorascope.prompts.style import PromptStyle
+from lorascope.tasks.verify.client import Answer, scores_of
+from lorascope.tasks.verify.questions import Question
+from lorascope.tasks.verify.subject import Subject
+from lorascope.tasks.verify.tuning import NoReferenceError, Tuning
+from lorascope.tasks.verify.verdict import Expected, Scores, distance
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class PeftReference:
+    name: ClassVar = "peft"
+
+    subject: Subject
+    model_class: Any
+    tuning: Tuning
+    dtype: torch.dtype
+
+    @classmethod
+    def of(cls, subject: Subject) -> "PeftReference | None":
+        """None if transformers does not know the model, as it is stored."""
+        config = subject.checkpoint.config
+        classes = {
+            **modeling_auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES,
+            **modeling_auto.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES,
+        }
+        try:
+            model_class = getattr(transformers, classes[config["model_type"]])
+            with torch.device("meta"):
+                empty = model_class(
+                    model_class.config_class.from_pretrained(subject.checkpoint.folder)
+                )
+        except Exception:  # Each model rejects an older config in its own way.
+            return None
+        names = dict(empty.named_parameters(remove_duplicate=False))
+        fits = empty.num_parameters() * torch.float32.itemsize <= subject.host.memory / 2
+        tuning = Tuning.read(subject.adapter, subject.naming, names)
+        return cls(subject, model_class, tuning, torch.float32 if fits else subject.dtype)
+
+    def follow_ups(self, answers: Sequence[Answer]) -> list[Question]:
+        return []  # It can be made to follow any answer, token by token.
+
+    def expect(self, answers: Sequence[Answer], base_answers: Sequence[Answer]) -> Expected:
+        subject, tuning = self.subject, self.tuning
+        transformers.logging.disable_progress_bar()
+        log.info("Running the base model on transformers.")
+        nothing = tuning.only(lambda _: False)
+        own = self._scores(nothing, base_answers, subject.base_style)
+        base = self._scores(nothing, answers, subject.style)
+        log.info("Running the adapter on PEFT.")
+        whole = self._scores(tuning, answers, subject.style)
+        without = dict.fromkeys(tuning.parts, base)
+        for part in tuning.parts if len(without) > 1 else ():
+            log.info("Running it without its %s part.", part)
+            without[part] = self._scores(tuning.without(part), answers, subject.style)
+        return Expected(whole, base, without, noise=distance(scores_of(base_answers), own))
+
+    def _scores(self, tuning: Tuning, answers: Sequence[Answer], style: PromptStyle) -> Scores:
+        """Loading afresh undoes whatever the last adapter changed, with one copy in memory."""
+        gc.collect()
+        options = self.subject.image_options(style)
+        try:
+            model = tuning.apply(self._load())
+            return scores_of([_rescored(model, self._inputs(a, options), a) for a in answers])
+        except LorascopeError:
+            raise
+        except Exception as error:  # Out of memory, or any model's own kind of error.
+            raise NoReferenceError(f"transformers failed ({quoted(str(error))})") from error
+
+    def _load(self) -> Any:
+        checkpoint = self.subject.checkpoint
+        model, report = self.model_class.from_pretrained(
+            checkpoint.weight_files[0].parent,
+            dtype=self.dtype,
+            device_map="cpu" if self.subject.host.is_cpu else "auto",
+            output_loading_info=True,
+        )
+        if missing := sorted(report["missing_keys"]):
+            raise NoReferenceError(f"transformers finds no {quoted(missing[0])} in the model")
+        if any(parameter.is_meta for parameter in model.parameters()):  # PEFT would skip those.
+            raise NoReferenceError("transformers cannot fit the model on this machine's devices")
+        return model
+
+    @cached_property
+    def _processor(self) -> Any:
+        return transformers.AutoProcessor.from_pretrained(
+            self.subject.checkpoint.folder, trust_remote_code=False
+        )
+
+    def _inputs(self, answer: Answer, options: Mapping[str, Any]) -> dict[str, Any]:
+        """The server's token ids, with the picture as transformers itself prepares it."""
+        ids = torch.tensor([[*answer.prompt, *answer.tokens[:-1]]])
+        inputs = {"input_ids": ids, "attention_mask": torch.ones_like(ids)}
+        if not (picture := answer.question.picture):
+            return inputs
+        text = self.subject.style.placeholder
+        alone = self._processor(text=text, images=[picture.pixels], return_tensors="pt", **options)
+        for name in (name for name in alone if name.endswith("token_type_ids")):
+            inputs[name] = torch.isin(ids, alone["input_ids"][alone[name] == 1]).long()
+        return {**alone.to(self.dtype), **inputs}
+
+
+@torch.no_grad()
+def _rescored(model: Any, inputs: Mapping[str, Any], answer: Answer) -> Answer:
+    """The same tokens and rivals, with this model's log-probabilities."""
+    count = len(answer.tokens)
+    moved = {k: v.to(model.device) if isinstance(v, Tensor) else v for k, v in inputs.items()}
+    logits = model(**moved, use_cache=False, logits_to_keep=count).logits[0]
+    rows = logits[len(logits) - count :].float().log_softmax(-1).cpu()
+    if rows.isnan().any():
+        raise LorascopeError("The reference overflows in this number format: try another --dtype.")
+    pairs = zip(answer.steps, rows, strict=True)
+    return replace(answer, steps=[{t: row[t].item() for t in step} for step, row in pairs])

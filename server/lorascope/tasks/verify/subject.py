@@ -1,0 +1,127 @@
+"""The model and the adapter under test, as `serve` would set them up."""
+
+import json
+import logging
+import math
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from lorascope.adapters import source
+from lorascope.config.settings import EngineFlags, LoraModule, Settings
+from lorascope.core.errors import StartupError
+from lorascope.core.naming import Naming
+from lorascope.core.prompt import ImageBudget
+from lorascope.core.request import Message
+from lorascope.engine.vllm.preflight import Host
+from lorascope.media.image.prepare import Form
+from lorascope.model.checkpoint import Checkpoint
+from lorascope.prompts.style import PromptStyle
+from lorascope.runtime.status import Status
+from lorascope.tasks.verify.client import ANSWER_TOKENS
+from lorascope.tasks.verify.questions import MAX_EDGE, Material, Question
+
+log = logging.getLogger(__name__)
+
+BASE, ADAPTER = "base", "adapter"  # Their names on the server.
+# The rest say where to listen, who may ask and what else to serve, which a private server ignores.
+KEPT_SETTINGS = {
+    *("model", "family", "chat_template", "tool_call_parser", "default_detail"),
+    *("max_loras", "max_lora_rank", "lora_replacement_gib", "kv_cache_gib"),
+    *("image_workers", "image_cache_gib", "in_flight_gib", "stall_seconds", "cpu_kernels"),
+}
+
+
+@dataclass(frozen=True)
+class Subject:
+    settings: Settings
+    flags: EngineFlags
+    scratch: Path
+    checkpoint: Checkpoint
+    adapter: Path  # A copy, so that a trainer that is still running cannot change it.
+    digest: str
+    base_style: PromptStyle
+    style: PromptStyle  # The adapter's.
+    host: Host
+    dtype: torch.dtype
+    context: int
+    images: ImageBudget
+
+    @classmethod
+    def of(cls, given: Settings, flags: EngineFlags, adapter: str, scratch: Path) -> "Subject":
+        """Raises whatever would stop `serve` before its engine starts."""
+        copy = scratch / ADAPTER
+        copy.mkdir()
+        digest = source.snapshot(source.fetch(adapter), copy)
+        settings = _private(given, copy)
+        from lorascope.runtime.preparation import prepare  # vLLM takes seconds to import.
+
+        prepared = prepare(settings, flags, scratch, Status())
+        plan, config = prepared.plan, prepared.vllm_config
+        if plan.quantization:
+            raise StartupError(
+                f"The model is quantized ({plan.quantization}), and a reference needs plain "
+                "weights: verify the adapter on the unquantized model."
+            )
+        if config.parallel_config.nnodes > 1:
+            raise StartupError("`lorascope verify` runs on one machine: remove --nnodes.")
+        dtype = config.model_config.dtype  # Each engine must have the same, whatever is free then.
+        return cls(
+            settings=settings,
+            flags=replace(flags, command_line=(*flags.command_line, "--dtype", name_of(dtype))),
+            scratch=scratch,
+            checkpoint=plan.checkpoint,
+            adapter=copy,
+            digest=digest,
+            base_style=prepared.style,
+            style=prepared.named[ADAPTER].style,
+            host=plan.host,
+            dtype=dtype,
+            context=config.model_config.max_model_len,
+            images=plan.images.budget,
+        )
+
+    @property
+    def naming(self) -> Naming:
+        return Naming(self.style.family.modules)
+
+    def image_options(self, style: PromptStyle) -> dict[str, Any]:
+        options: dict[str, Any] = json.loads(self._form(style).options)
+        return options
+
+    def questions(self, material: Material) -> list[Question]:
+        for prompt in material.prompts:
+            tokens = self.style.draft([Message("user", (prompt,))]).text_tokens + ANSWER_TOKENS
+            if tokens > self.context:
+                raise StartupError(
+                    f"A --prompt and its answer take {tokens} tokens, and the context has "
+                    f"{self.context}: shorten it, or raise --max-model-len."
+                )
+        if not self.images.count:
+            return material.as_text()
+        # Small enough that the server hands them to the model's processor as they are.
+        budget = math.isqrt(self.images.pixels) if self.images.pixels else MAX_EDGE
+        return material.with_pictures(min(budget, self._form(self.style).max_edge or MAX_EDGE))
+
+    def _form(self, style: PromptStyle) -> Form:
+        return Form.low(style) if self.settings.default_detail == "low" else Form.own(style)
+
+
+def name_of(dtype: torch.dtype) -> str:
+    return str(dtype).removeprefix("torch.")
+
+
+def _private(given: Settings, adapter: Path) -> Settings:
+    if unused := sorted(given.model_fields_set - KEPT_SETTINGS):
+        flags = (f"--{name.replace('_', '-')}" for name in unused)
+        log.info("These have no bearing on a verification: %s.", ", ".join(flags))
+    own = {
+        "served_model_name": BASE,
+        "lora_modules": LoraModule(name=ADAPTER, path=str(adapter)),
+        "default_detail": "low",
+    }
+    return Settings.model_validate(
+        own | given.model_dump(include=KEPT_SETTINGS, exclude_unset=True)
+    )
