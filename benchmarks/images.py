@@ -12,7 +12,8 @@ from benchmarks import photos, servers
 from lorascope.config.settings import EngineFlags, Settings
 from lorascope.engine.vllm.environment import prepare_environment
 from lorascope.media.fetch.sources import ImageFile
-from lorascope.media.image.prepare import Form, Preparer
+from lorascope.media.image.prepare import Preparer
+from lorascope.prompts.image_rule import ImageOptions
 from lorascope.prompts.style import PromptStyle
 
 PHOTOS, PAGES = 6, 16
@@ -51,7 +52,7 @@ class Workers:
 
         plan = EnginePlan(Settings(model=servers.MODEL), EngineFlags({"dtype": "float32"}))
         files = plan.checkpoint.prompt_files
-        self._low = Form.low(
+        self._low = ImageOptions.low(
             PromptStyle.of_model(plan.family, files, plan.tokenizer, plan.placeholder)
         )
         self._preparer = Preparer(plan.images)
@@ -59,7 +60,7 @@ class Workers:
 
     def pixel_error(self, jpeg: bytes) -> float:
         """The mean difference that the reduced decode makes to the model's input, out of 255."""
-        full = Form(self._low.options, self._low.max_aspect_ratio, shortcut="none")
+        full = ImageOptions(self._low.options, self._low.max_aspect_ratio, shortcut="none")
         chunks = (self._preparer.prepare(ImageFile.of(jpeg), form) for form in (self._low, full))
         quick, exact = (chunk.features.item["pixel_values"].data for chunk in chunks)
         return (quick - exact).abs().mean().item() * 255 / 2

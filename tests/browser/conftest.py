@@ -18,10 +18,10 @@ class EngineOfManyScripts(ScriptedEngine):
     def prepare(self, image, digest, options):
         return super().prepare(image.tobytes(), digest, options)  # The image is soon closed.
 
-    async def submit(self, request_id, prompt, sampling, adapter):
-        steps = await super().submit(request_id, prompt, sampling, adapter)
-        if adapter and adapter.name in self.scripts:
-            return ScriptedEngine(self.scripts[adapter.name])._steps()
+    async def submit(self, request_id, request):
+        steps = await super().submit(request_id, request)
+        if request.adapter and request.adapter.name in self.scripts:
+            return ScriptedEngine(self.scripts[request.adapter.name])._steps()
         return steps
 
 

@@ -21,7 +21,7 @@ def test_each_model_answers_in_its_own_column_with_its_counts(tab, engine, spell
     expect(tab.progress).to_have_text("3 answered")
     assert {model: tab.answer(model).text_content() for model in texts} == texts
     assert tab.figures("dials")["Tokens"] == str(len(spell(texts["dials"])))
-    length = engine.submitted[0][0].length
+    length = engine.submitted[0].prompt.length
     expect(tab.column("dials")).to_contain_text(f"{length} prompt tokens: 10 image, 0 cached")
     expect(tab.column("dials")).to_contain_text("Cut off at the token limit.")
     boxes = [tab.column(model).bounding_box() for model in texts]
@@ -99,8 +99,8 @@ def test_the_settings_reach_the_engine(tab, engine):
     with tab.page.expect_request("**/completions") as sent:
         tab.ask()
     expect(tab.progress).to_have_text("3 answered")
-    prompt, sampling, _ = engine.submitted[0]
-    assert (sampling.max_tokens, sampling.temperature) == (7, 0.35)
+    prompt, sent = engine.submitted[0].prompt, engine.submitted[0]
+    assert (sent.stopping.max_tokens, sent.sampling.temperature) == (7, 0.35)
     assert re.search("system.*Be brief.*user", prompt.text, re.DOTALL | re.IGNORECASE)
     assert sent.value.post_data_json["messages"][1]["content"][0]["image_url"]["detail"] == "low"
 

@@ -12,7 +12,7 @@ def test_it_shows_what_an_adapter_changes_also_after_a_new_version(tab, server, 
 
     head = lora_pair("base_model.model.lm_head", len(style.tokenizer), 256, rank=4)
     folder = write_lora(root / "retrained", head, r=4, use_rslora=True)
-    (folder / "chat_template.jinja").write_text(f"Expert! {style.template.source}")
+    (folder / "chat_template.jinja").write_text(f"Expert! {style.builder.template.source}")
     assert server.load("dials", folder, load_inplace=True).is_success
     tab.come_back()
     expect(row).to_contain_text("rsLoRA, rank 4")

@@ -23,8 +23,8 @@ def run(command, code, folder):
 
 
 def as_compared(submitted):
-    prompt, sampling, adapter = submitted
-    return prompt.ids, [image.features for image in prompt.images], sampling, adapter
+    prompt, rest = submitted.prompt, vars(submitted) | {"prompt": None}
+    return prompt.ids, [image.features for image in prompt.images], rest
 
 
 def test_both_send_what_the_page_sent(serve, blank_tab, engine, spell, tmp_path):
@@ -50,7 +50,7 @@ def test_both_send_what_the_page_sent(serve, blank_tab, engine, spell, tmp_path)
     assert run([sys.executable, "-"], python, tmp_path) == "Fine.\n"
     from_page, *from_snippets = map(as_compared, engine.submitted)
     assert from_snippets == [from_page] * 3
-    assert AWKWARD.strip() in engine.submitted[0][0].text
+    assert AWKWARD.strip() in engine.submitted[0].prompt.text
 
 
 def test_with_no_key_picture_or_setting_and_by_way_of_the_clipboard(tab, engine, spell, tmp_path):

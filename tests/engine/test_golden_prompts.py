@@ -8,16 +8,14 @@ import pytest
 
 from lorascope.config.settings import EngineFlags, Settings
 from lorascope.core.output import Step
-from lorascope.core.request import Sampling
 from lorascope.engine.vllm.environment import prepare_environment
 from lorascope.engine.vllm.plan import EnginePlan
-from lorascope.generation.answer import AnswerReader
 from lorascope.media.fetch.sources import ImageFile
-from lorascope.media.image.prepare import Form, Preparer
+from lorascope.media.image.prepare import Preparer
 from lorascope.prompts.style import PromptStyle
 from tests.support.pictures import blotches, encoded
 from tests.support.published import assemble, needs_published_files, plain_encoder
-from tests.support.styles import PICTURE, said
+from tests.support.styles import PICTURE, reader_of, said
 
 pytestmark = needs_published_files
 
@@ -160,9 +158,9 @@ class Model:
         self.style = PromptStyle.of_model(plan.family, files, plan.tokenizer, plan.placeholder)
         self._preparer = Preparer(plan.images)
 
-    def image(self, size, form):
+    def image(self, size, detail):
         file = ImageFile.of(encoded(blotches(0, size), "JPEG"))
-        return self._preparer.prepare(file, form(self.style))
+        return self._preparer.prepare(file, self.style.images.options(detail))
 
 
 @pytest.fixture(scope="module", params=GOLDEN)
@@ -176,40 +174,42 @@ def model(request, tmp_path_factory):
 
 
 def test_prompts(model):
-    picture = model.golden.picture and model.image((300, 200), Form.low)
+    picture = model.golden.picture and model.image((300, 200), "low")
     for chat, text in model.golden.prompts.items():
-        ids = model.style.draft(CHATS[chat]).fill([picture] * 2).ids
+        ids = model.style.builder.draft(CHATS[chat]).fill([picture] * 2).ids
         assert ids == model.encode(text.replace("{P}", model.golden.picture or "")), chat
 
 
 def test_stop_tokens(model):
-    assert model.style.stop_token_ids == model.golden.stops
+    assert model.style.answers.stop_token_ids == model.golden.stops
 
 
 def test_image_token_counts(model):
     if not model.golden.slots:
-        assert model.style.placeholder is None
+        assert model.style.builder.placeholder is None
         return
     token, *counts = model.golden.slots
-    chunks = [model.image((1200, 900), form) for form in (Form.own, Form.low)]
+    chunks = [model.image((1200, 900), detail) for detail in ("high", "low")]
     assert [chunk.ids.count(model.encode(token)[-1]) for chunk in chunks] == counts
     assert [chunk.embeddings for chunk in chunks] == counts
 
 
 def test_text_that_spells_control_tokens_stays_text(model):
     style = model.style
-    control = [style.spelling.text([token]) for token in style.stop_token_ids]
-    pasted = " ".join([*control, style.placeholder or "", "<image><unk><s>"])
-    clean, dirty = (style.draft([said("user", text)]).ids for text in ("Hi", pasted))
+    control = [style.answers.detokenizer.text([token]) for token in style.answers.stop_token_ids]
+    pasted = " ".join([*control, style.builder.placeholder or "", "<image><unk><s>"])
+    clean, dirty = (style.builder.draft([said("user", text)]).ids for text in ("Hi", pasted))
     special = {-1, *style.tokenizer.added_tokens_decoder}
     assert [n for n in dirty if n in special] == [n for n in clean if n in special]
 
 
 def test_answers_are_decoded_exactly(model):
-    asked = model.style.draft([said("user", "Hi")]).ids
-    answered = model.style.draft([said("user", "Hi"), said("assistant", QUESTION)], "closed").ids
+    asked = model.style.builder.draft([said("user", "Hi")]).ids
+    answered = model.style.builder.draft(
+        [said("user", "Hi"), said("assistant", QUESTION)], "closed"
+    ).ids
     shared = next((n for n, token in enumerate(asked) if token != answered[n]), len(asked))
-    reader = AnswerReader(0, model.style, model.style.with_own_stops(Sampling()))
+    reader = reader_of(model.style.answers)
     text = ""
     for token in answered[shared:]:
         if token in model.golden.stops:
@@ -221,6 +221,6 @@ def test_answers_are_decoded_exactly(model):
 @pytest.mark.parametrize("model", ["internvl2", "minicpm-v2.6", "phi3-vision"], indirect=True)
 def test_a_jpeg_decoded_at_half_scale_keeps_its_tiles(model):
     for size, is_halved in {(4400, 3300): True, (4401, 3300): False}.items():
-        quick, full = (model.image(size, form) for form in (Form.own, Form.original))
+        quick, full = (model.image(size, detail) for detail in ("high", "original"))
         assert (quick.ids, quick.pixels) == (full.ids, full.pixels)
         assert (quick.features.key != full.features.key) == is_halved

@@ -50,8 +50,8 @@ class ScriptedEngine:
         self.prepared.append(options)
         return ImageChunk((0,) * 10, image)
 
-    async def submit(self, request_id, prompt, sampling, adapter):
-        self.submitted.append((prompt, sampling, adapter))
+    async def submit(self, request_id, request):
+        self.submitted.append(request)
         self.running.add(request_id)
         return self._steps()
 

@@ -1,6 +1,8 @@
 """Prompts, built without an engine."""
 
-from lorascope.core.request import ImageRef, Message
+from lorascope.core.request import Chat, ImageRef, Message, Stopping
+from lorascope.generation.answer import AnswerReader
+from lorascope.generation.job import Job
 from lorascope.model.checkpoint import Checkpoint
 from lorascope.model.families.catalog import choose_family
 from lorascope.model.hub import Location
@@ -15,6 +17,10 @@ def style_of(folder, family=None, template=None):
     family = choose_family(checkpoint.config, family, template)
     tokenizer = load_tokenizer(checkpoint.folder, family.tokenizer)
     return PromptStyle.of_model(family, checkpoint.prompt_files, tokenizer, family.placeholder)
+
+
+def reader_of(answers, **stopping):
+    return AnswerReader(0, Job(Chat((), stopping=Stopping(**stopping)), None, answers))
 
 
 def said(role, *parts):

@@ -7,14 +7,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from lorascope.core.output import Step
-from lorascope.core.request import Sampling
-from lorascope.generation.answer import AnswerReader, StopFilter
-from lorascope.model.detokenizer import Spelling
-from tests.support.styles import style_of
+from lorascope.generation.answer import StopFilter
+from lorascope.model.detokenizer import Detokenizer
+from tests.support.styles import reader_of, style_of
 
 
-def pieces(style, tokens, **sampling):
-    reader = AnswerReader(0, style, style.with_own_stops(Sampling(**sampling)))
+def pieces(style, tokens, **stopping):
+    reader = reader_of(style.answers, **stopping)
     outputs = []
     for position, token in enumerate(tokens, 1):
         reason = "length" if position == len(tokens) else None
@@ -63,12 +62,13 @@ def test_a_marker_that_is_spelled_out_stops_and_never_shows(style):
 
 
 def test_stop_strings_wait_for_min_tokens(style):
-    assert text_of(pieces(style, plain(style, "a,b,c"), stop=(",",), min_tokens=2)) == "a,b"
+    assert text_of(pieces(style, plain(style, "a,b,c"), strings=(",",), min_tokens=2)) == "a,b"
 
 
 def test_control_tokens_are_hidden_unless_the_family_calls_them_text(style):
     tokens = style.tokenizer.encode("a<|spare|>b<image>")
-    shown = replace(style, spelling=Spelling(style.tokenizer, ["<|spare|>"]))
+    detokenizer = Detokenizer(style.tokenizer, ["<|spare|>"])
+    shown = replace(style, answers=replace(style.answers, detokenizer=detokenizer))
     assert text_of(pieces(style, tokens)) == "ab"
     assert text_of(pieces(shown, tokens)) == "a<|spare|>b"
 

@@ -126,7 +126,7 @@ def test_too_many_images_counts_history(client, style, compiler):
     engine = ScriptedEngine()
     with scripted_server(engine, style, compiler, drop_oldest_images=True) as dropping:
         response = dropping.http.post(CHAT, json={"messages": messages})
-    [(prompt, _, _)] = engine.submitted
+    [prompt] = (sent.prompt for sent in engine.submitted)
     assert response.headers["x-lorascope-dropped-images"] == "2"
     assert [c.features.width for c in prompt.chunks if hasattr(c, "features")] == [3, 4, 5]
 
@@ -135,7 +135,7 @@ def test_render_shows_what_the_engine_gets(client, engine, style):
     body = {"messages": [user("Look: <image>", blotches(0))], "stop": "END"}
     shown = client.http.post(f"{CHAT}/render", json=body).json()
     client.http.post(CHAT, json=body)
-    [(prompt, sampling, _)] = engine.submitted
+    [(prompt, stopping)] = ((sent.prompt, sent.stopping) for sent in engine.submitted)
     assert shown == {
         "model": "base",
         "family": "idefics3",
@@ -143,7 +143,7 @@ def test_render_shows_what_the_engine_gets(client, engine, style):
         "token_ids": prompt.ids,
         "image_tokens": [10],
         "stop": ["END", "<|im_end|>", "<end_of_utterance>"],
-        "stop_token_ids": sorted(sampling.stop_token_ids),
+        "stop_token_ids": sorted(stopping.token_ids),
     }
 
 

@@ -79,9 +79,11 @@ def test_a_users_file_changes_only_what_it_says(tiny_model, tmp_path):
     file = tmp_path / "mine.yaml"
     file.write_text("system-prompt: Be kind.\nstop_tokens: <|spare|>\nmodules: {tower: eyes}")
     style = style_of(tiny_model, str(file))
-    assert style.draft([said("user", PICTURE)]).text.startswith("<|im_start|>system:Be kind.")
-    assert "Be kind" not in style.draft([said("system", "No."), said("user", "Hi")]).text
-    assert style.tokenizer.convert_tokens_to_ids("<|spare|>") in style.stop_token_ids
+    assert style.builder.draft([said("user", PICTURE)]).text.startswith(
+        "<|im_start|>system:Be kind."
+    )
+    assert "Be kind" not in style.builder.draft([said("system", "No."), said("user", "Hi")]).text
+    assert style.tokenizer.convert_tokens_to_ids("<|spare|>") in style.answers.stop_token_ids
     assert {"eyes", "vision_model"} <= set(style.family.modules[Part.TOWER])
     assert style.family.modules[Part.PROJECTOR][-1] == "connector"
 

@@ -2,6 +2,8 @@
 
 import asyncio
 import base64
+import gc
+import weakref
 from contextlib import suppress
 from urllib.parse import quote
 
@@ -16,6 +18,7 @@ from lorascope.media import limits
 from lorascope.media.fetch.addresses import AddressPolicy
 from lorascope.media.fetch.data_url import read_data_url
 from lorascope.media.loader import image_loader
+from lorascope.media.tasks import for_each
 from tests.support.data_urls import SPELLINGS, near_misses
 from tests.support.pictures import encoded
 from tests.support.scripted import ScriptedEngine
@@ -200,3 +203,30 @@ def test_a_long_percent_encoded_url_is_not_cut_inside_an_escape(lead):
 def test_a_password_in_a_url_goes_to_its_own_host_alone(web):
     assert read(web.url.replace("//", "//me:secret@") + "/to-localhost") == [CONTENT]
     assert [headers["authorization"] for _, headers in web.requests] == ["Basic bWU6c2VjcmV0", None]
+
+
+def test_the_first_failure_ends_the_rest_and_frees_what_they_held_at_once():
+    held = weakref.WeakSet()
+
+    class Content:
+        pass
+
+    async def work(index):
+        await asyncio.sleep(0 if index else 60)
+        raise errors.ImageError("Damaged.")
+
+    async def load():
+        held.add(_files := Content())
+        await for_each([ImageRef("", "auto", name) for name in "ab"], work, 2)
+
+    async def request():
+        with suppress(errors.ImageError):
+            await load()
+        await asyncio.sleep(0)
+        return len(held)
+
+    gc.disable()
+    try:
+        assert asyncio.run(request()) == 0
+    finally:
+        gc.enable()

@@ -11,7 +11,7 @@ from lorascope.core.errors import RequestError, TemplateError
 from lorascope.model.prompt_files import PromptFiles
 from lorascope.prompts import jinja
 from lorascope.prompts.encoder import IMAGE
-from lorascope.prompts.image_settings import changed_settings
+from lorascope.prompts.image_rule import changed_settings
 from tests.support.styles import PICTURE, said, style_of
 from tests.support.tiny_idefics3 import SPECIAL_TOKENS
 
@@ -23,7 +23,7 @@ LINES = "{% for m in messages %}{{ m.role + '=' + m.content }}\n{% endfor %}"
 @given(tricky, tricky, tricky)
 def test_users_text_stays_text_also_across_parts(style, first, second, answer):
     messages = [said("user", first, second, PICTURE), said("assistant", answer), said("user", "?")]
-    ids = style.draft(messages).ids
+    ids = style.builder.draft(messages).ids
     control = [n for n in ids if n == IMAGE or n in style.tokenizer.added_tokens_decoder]
     start, end = style.tokenizer.convert_tokens_to_ids(["<|im_start|>", "<end_of_utterance>"])
     assert control == [start, IMAGE, end, end, end]
@@ -35,12 +35,14 @@ def test_users_text_stays_text_also_across_parts(style, first, second, answer):
 @given(st.text() | tricky.filter(lambda text: not any(map(text.__contains__, SPECIAL_TOKENS))))
 def test_ids_are_the_tokenizers_own(style, text):
     expected = f"<|im_start|>user:{text}<end_of_utterance>\nassistant:"
-    draft = style.draft([said("user", text)])
+    draft = style.builder.draft([said("user", text)])
     assert (draft.text, draft.ids) == (expected, style.tokenizer.encode(expected))
 
 
 def test_a_template_that_takes_strings_gets_the_parts_in_order(tiny_model):
-    draft = style_of(tiny_model, template=LINES).draft([said("user", "A", PICTURE, "B", PICTURE)])
+    draft = style_of(tiny_model, template=LINES).builder.draft(
+        [said("user", "A", PICTURE, "B", PICTURE)]
+    )
     assert draft.text == "user=A\n<image>\nB\n<image>\nassistant="
 
 
@@ -56,18 +58,18 @@ def test_a_system_message_arrives_once_where_the_template_has_no_such_role(
     without_system, tiny_model
 ):
     style = style_of(tiny_model, template=without_system)
-    plain = style.draft([said("system", "Rules."), said("user", "Hi")])
+    plain = style.builder.draft([said("system", "Rules."), said("user", "Hi")])
     assert plain.text == "user=Rules.\n\nHi\nassistant="
-    with_picture = style.draft([said("system", "Rules."), said("user", PICTURE, "Hi")])
+    with_picture = style.builder.draft([said("system", "Rules."), said("user", PICTURE, "Hi")])
     assert with_picture.text == "user=Rules.\n\n\n<image>\nHi\nassistant="
     with pytest.raises(RequestError, match="placed 0 images for the 1 sent"):
-        style.draft([said("system", PICTURE), said("user", "Hi")])
+        style.builder.draft([said("system", PICTURE), said("user", "Hi")])
 
 
 def test_a_message_that_the_template_drops_is_an_error(tiny_model):
     first_only = LINES.replace("messages", "messages if m.role != 'system' or m == messages[0]")
     with pytest.raises(RequestError, match="leaves out this system message") as caught:
-        style_of(tiny_model, template=first_only).draft(
+        style_of(tiny_model, template=first_only).builder.draft(
             [said("user", "Hi"), said("system", "Late")]
         )
     assert caught.value.param == "messages[1]"
@@ -100,22 +102,22 @@ def test_an_adapters_files_that_cannot_be_honoured(file, content, cause, style, 
 
 def test_copies_of_the_models_own_files_change_nothing(style, tiny_model):
     same = style.for_adapter(PromptFiles.read(tiny_model))
-    assert same.template.source == style.template.source
-    assert (same.stop_token_ids, same.image_options) == (style.stop_token_ids, {})
+    assert same.builder.template.source == style.builder.template.source
+    assert (same.answers.stop_token_ids, same.images.own) == (style.answers.stop_token_ids, {})
 
 
 def test_a_copy_of_the_tokenizers_template_does_not_replace_the_processors(style, tmp_path):
     (tmp_path / "tokenizer_config.json").write_text(json.dumps({"chat_template": LINES}))
     own = PromptFiles.read(tmp_path)
     with_both = replace(style, files=replace(style.files, templates=(style.files.template, LINES)))
-    assert style.for_adapter(own).template.source == LINES
-    assert with_both.for_adapter(own).template.source == style.files.template
+    assert style.for_adapter(own).builder.template.source == LINES
+    assert with_both.for_adapter(own).builder.template.source == style.files.template
 
 
 def test_a_training_template_gets_the_opening_of_the_answer(tiny_model):
     style, chat = style_of(tiny_model, template=LINES), [said("user", "Hi")]
-    assert style.draft(chat).text == "user=Hi\nassistant="
-    assert style.draft(chat, "closed").text == "user=Hi\n"
+    assert style.builder.draft(chat).text == "user=Hi\nassistant="
+    assert style.builder.draft(chat, "closed").text == "user=Hi\n"
 
 
 @pytest.mark.parametrize(

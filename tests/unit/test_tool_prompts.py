@@ -56,7 +56,7 @@ def test_results_follow_the_order_of_their_calls(client, engine):
     calls = called(("a", "clock", ""), ("b", "weather", "{broken"))
     results = [result("b", blotches(1, (2, 2))), result("a", blotches(1, (1, 1)))]
     client.chat("base", [user("Hi"), calls, *results])
-    [(prompt, _, _)] = engine.submitted
+    [prompt] = (sent.prompt for sent in engine.submitted)
     assert [image.features.width for image in prompt.images] == [1, 2]
     assert '"arguments": "{broken"' in prompt.text
 
@@ -106,7 +106,7 @@ def test_responses_and_chat_make_the_same_prompt(client, engine):
         tool_choice="none",
     )
     messages = [turn("system", "Be brief."), *chat_with_result("Map:", blotches(1))]
-    assert engine.submitted[0][0].ids == render(client, messages, tools=TOOLS)["token_ids"]
+    assert engine.submitted[0].prompt.ids == render(client, messages, tools=TOOLS)["token_ids"]
 
 
 def test_a_final_message_is_continued_from_its_last_character(client):

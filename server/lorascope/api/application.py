@@ -62,7 +62,7 @@ def create_application(routes: Routes, keys: Keys, is_loopback_only: bool) -> AS
         api.router.routes.append(Route(path, endpoint, methods=methods))
     for kind in (LorascopeError, HTTPException, Exception):
         api.add_exception_handler(kind, error_response)
-    described = document(operations, routes.base.names[0], images.budget.count > 0)
+    described = document(operations, settings.base_names[0], images.budget.count > 0)
     api.openapi = lambda: described
 
     app: ASGIApp = Access(api, keys, is_loopback_only, settings.allowed_origins)

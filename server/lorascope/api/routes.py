@@ -1,7 +1,6 @@
 """What each route does. The first line of a docstring is its summary in the OpenAPI document."""
 
 import asyncio
-import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
@@ -24,16 +23,16 @@ from lorascope.core.errors import (
     quoted,
 )
 from lorascope.core.in_flight import RequestsInFlight
+from lorascope.core.output import Reply
+from lorascope.core.prompt import Prompt
 from lorascope.core.request import Chat, Completion
 from lorascope.core.units import KIB
-from lorascope.generation.job import Job
 from lorascope.protocol.chat import reply as chat_response
 from lorascope.protocol.chat.request import ChatRequest
 from lorascope.protocol.completions import reply as completion_response
 from lorascope.protocol.completions.request import CompletionRequest
-from lorascope.protocol.inspection import TokenizeRequest, rendering
+from lorascope.protocol.inspection import TokenizeRequest, rendering, tokenization
 from lorascope.protocol.models import (
-    BaseModelCard,
     LoadRequest,
     UnloadRequest,
     model_card,
@@ -42,7 +41,7 @@ from lorascope.protocol.models import (
 from lorascope.protocol.parsing import Body
 from lorascope.protocol.responses import reply as responses_events
 from lorascope.protocol.responses.request import STATELESS, ResponsesRequest
-from lorascope.runtime.pipeline import Pipeline, Reply
+from lorascope.runtime.pipeline import Pipeline
 from lorascope.runtime.status import Status
 
 MAX_REPORTED_FIELDS = 16
@@ -56,7 +55,6 @@ Asking = TypeVar("Asking", ChatRequest, CompletionRequest, ResponsesRequest)
 @dataclass(frozen=True)
 class Routes:
     pipeline: Pipeline
-    base: BaseModelCard
     folders: AdapterFolders
     status: Status
     requests: RequestsInFlight
@@ -75,9 +73,7 @@ class Routes:
         gauge("image_cache_bytes", "Prepared images held.", lambda: images.cache.size)
         gauge("adapters", "Adapters in service.", lambda: len(adapters))
         gauge("refused_adapters", "Folders whose content is refused.", lambda: len(watcher.refused))
-        length, now = pipeline.engine.max_model_len, int(time.time())
-        base = BaseModelCard(settings.base_names, settings.model, length, now, pipeline.style)
-        return cls(pipeline, base, watcher.folders, status, requests, metrics)
+        return cls(pipeline, watcher.folders, status, requests, metrics)
 
     async def chat(self, channel: Channel) -> None:
         """Chat about text and images."""
@@ -102,31 +98,35 @@ class Routes:
         """Show what the model would get for a chat."""
         with self.requests.place():
             body = await _read(channel, ChatRequest.parse)
-            job = await self.pipeline.preview(await asyncio.to_thread(body.to_core))
-            await channel.send_json(rendering(job), _headers(body, job))
+            preview = await self.pipeline.preview(await asyncio.to_thread(body.to_core))
+            await channel.send_json(rendering(preview), _headers(body, preview.prompt))
 
     async def tokenize(self, channel: Channel) -> None:
         """The token ids of a text or a chat."""
         with self.requests.place():
             body = await _read(channel, TokenizeRequest.parse)
-            await channel.send_json(await body.answer(self.pipeline))
+            ids = await self.pipeline.tokenize(await asyncio.to_thread(body.to_chat_or_text))
+            pieces_of = self.pipeline.style.tokenizer.convert_ids_to_tokens
+            pieces = pieces_of(ids) if body.return_token_strs else None
+            await channel.send_json(tokenization(ids, self.pipeline.engine.max_model_len, pieces))
 
     async def models(self, channel: Channel) -> None:
         """List the base model's names and the adapters."""
-        await channel.send_json(model_list(self.base, self.pipeline.adapters.served))
+        names = [*self.pipeline.settings.base_names, *sorted(self.pipeline.adapters.served)]
+        await channel.send_json(model_list(map(self.pipeline.describe, names)))
 
     async def model(self, channel: Channel) -> None:
         """Describe the base model or one adapter."""
         name = channel.scope["path_params"]["model"]
-        await channel.send_json(model_card(name, self.base, self.pipeline.adapters.find(name)))
+        await channel.send_json(model_card(self.pipeline.describe(name)))
 
     async def load_adapter(self, channel: Channel) -> None:
         """Serve a folder inside a --lora-dir."""
         self._check_has_folders()
-        body = await _read(channel, LoadRequest.parse)
-        if body.base_model_name not in (None, "", self.base.root, *self.base.names):
+        body, settings = await _read(channel, LoadRequest.parse), self.pipeline.settings
+        if body.base_model_name not in (None, "", settings.model, *settings.base_names):
             raise RequestError(
-                f"This server's base model is {self.base.names[0]!r}, "
+                f"This server's base model is {settings.base_names[0]!r}, "
                 f"not {quoted(body.base_model_name)}.",
                 "base_model_name",
             )
@@ -171,7 +171,7 @@ class Routes:
             async with self.pipeline.answer(request) as reply:
                 _note(channel.record, reply)
                 timed = replace(reply, outputs=self.metrics.timed(reply.outputs, channel.record))
-                headers = _headers(body, reply.jobs[0])
+                headers = _headers(body, reply.prompts[0])
                 if body.stream:
                     are_named = kind is ResponsesRequest
                     await channel.send_events(streamed(timed, body), headers, are_named)
@@ -194,21 +194,20 @@ def _with_core(kind: type[Asking], content: bytes) -> tuple[Asking, Chat | Compl
 
 
 def _note(record: RequestRecord, reply: Reply) -> None:
-    job = reply.jobs[0]
-    record.model, record.usage = job.model, reply.usage
-    record.digest = job.adapter.digest if job.adapter else None
+    prompt = reply.prompts[0]
+    record.model, record.digest, record.usage = reply.model, reply.digest, reply.usage
     record.images = {
-        "as_asked": len(job.prompt.images) - job.reduced_images,
-        "reduced": job.reduced_images,
-        "dropped": job.dropped_images,
+        "as_asked": len(prompt.images) - prompt.reduced_images,
+        "reduced": prompt.reduced_images,
+        "dropped": prompt.dropped_images,
     }
 
 
-def _headers(body: Body, job: Job) -> dict[str, str]:
+def _headers(body: Body, prompt: Prompt) -> dict[str, str]:
     names = islice(dict.fromkeys(body.ignored_fields()), MAX_REPORTED_FIELDS)
     headers = {
-        "x-lorascope-reduced-images": str(job.reduced_images or ""),
+        "x-lorascope-reduced-images": str(prompt.reduced_images or ""),
         "x-lorascope-ignored-fields": ", ".join(quote(name[:64], safe="") for name in names),
-        "x-lorascope-dropped-images": str(job.dropped_images or ""),
+        "x-lorascope-dropped-images": str(prompt.dropped_images or ""),
     }
     return {name: value for name, value in headers.items() if value}

@@ -93,7 +93,6 @@ def _examine_adapter(settings: Settings, flags: EngineFlags, source: str) -> Rep
     from lorascope.model.hub import Location
     from lorascope.model.tokenizers import load_tokenizer
     from lorascope.prompts.style import PromptStyle
-    from lorascope.protocol.models import changes
 
     parser = argparse.ArgumentParser("lorascope check", allow_abbrev=False)
     parser.add_argument("--revision", default=flags.config.get("revision"))
@@ -115,7 +114,7 @@ def _examine_adapter(settings: Settings, flags: EngineFlags, source: str) -> Rep
         "servable": True,
         "refusals": [],
         "digest": adapter.digest,
-        **changes(adapter, style),
+        **asdict(adapter.changes),
         "memory_bytes": adapter.values * HALF_PRECISION_BYTES,
         "replacement_bytes": adapter.replaced_values * HALF_PRECISION_BYTES,
     }

@@ -1,6 +1,6 @@
 """What comes back: the engine's steps, and the outputs that are made of them."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby
 from typing import Literal
@@ -8,6 +8,8 @@ from typing import Literal
 from lorascope.core.prompt import Prompt
 
 FinishReason = Literal["stop", "length", "tool_calls"]
+# From the second token on, its own log-probability and rank, and the top tokens'.
+PromptScores = Sequence[Mapping[int, tuple[float, int]]]
 
 LOOP = "repetition_detected"  # The stop reason of an answer that the loop guard ended.
 
@@ -17,8 +19,7 @@ class PromptReport:
     """What the engine has to say of a prompt, once it has read it."""
 
     cached_tokens: int = 0
-    # From the second token on, its own log-probability and rank, and its rivals'.
-    logprobs: Sequence[Mapping[int, tuple[float, int]]] = ()
+    logprobs: PromptScores | None = None  # If they were asked for.
 
 
 @dataclass(frozen=True)
@@ -26,7 +27,7 @@ class Step:
     """The tokens that the engine has added to one choice."""
 
     tokens: Sequence[int]
-    logprobs: Sequence[Mapping[int, float]] = ()  # For each token, its own and its rivals'.
+    logprobs: Sequence[Mapping[int, float]] = ()  # For each token, its own and the top tokens'.
     finish_reason: FinishReason | None = None  # "stop": the last token is a stop token.
     has_looped: bool = False
     prompt: PromptReport | None = None  # In the first step.
@@ -95,3 +96,14 @@ class Usage:
         # The other choices find the first one's prompt in the cache, which is no news.
         if output.prompt and output.index % self.choices_per_prompt == 0:
             self.cached_tokens += output.prompt.cached_tokens
+
+
+@dataclass(frozen=True)
+class Reply:
+    id: str
+    model: str
+    digest: str | None  # The adapter's.
+    prompts: Sequence[Prompt]
+    token_bytes: Callable[[int], bytes]
+    usage: Usage  # Complete when `outputs` is exhausted.
+    outputs: AsyncIterator[Output]

@@ -34,6 +34,7 @@ class TextChunk:
 class Prompt:
     text: str  # With a placeholder for each picture.
     chunks: tuple[TextChunk | ImageChunk, ...]
+    dropped_images: int = 0
 
     @property
     def ids(self) -> list[int]:
@@ -50,3 +51,18 @@ class Prompt:
     @property
     def image_tokens(self) -> list[int]:
         return [len(image.ids) for image in self.images]
+
+    @property
+    def reduced_images(self) -> int:
+        return sum(image.is_reduced for image in self.images)
+
+
+@dataclass(frozen=True)
+class Preview:
+    """What the model would get for a chat."""
+
+    model: str
+    family: str
+    prompt: Prompt
+    stop: tuple[str, ...]
+    stop_token_ids: frozenset[int]

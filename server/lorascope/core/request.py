@@ -80,11 +80,8 @@ class LoopGuard:
 
 @dataclass(frozen=True)
 class Sampling:
-    """How to pick tokens. None leaves the choice to the model's generation config."""
+    """How to pick each token. None leaves the choice to the model's generation config."""
 
-    n: int = 1
-    max_tokens: int | None = None
-    min_tokens: int = 0
     temperature: float | None = None
     top_p: float | None = None
     top_k: int | None = None
@@ -92,53 +89,85 @@ class Sampling:
     presence_penalty: float | None = None
     frequency_penalty: float | None = None
     repetition_penalty: float | None = None
-    seed: int | None = None
     logit_bias: Mapping[int, float] = field(default_factory=dict)
-    stop: tuple[str, ...] = ()
-    stop_token_ids: frozenset[int] = frozenset()
-    ignore_eos: bool = False
-    top_logprobs: int | None = None  # None asks for no log-probabilities at all.
-    prompt_logprobs: int | None = None
     allowed_token_ids: tuple[int, ...] = ()
     bad_words: tuple[str, ...] = ()
-    skip_special_tokens: bool = True
-    shows_stop: bool = False
-    constraint: Constraint | None = None
-    grammar: str | None = None  # The constraint and any tools, compiled.
-    loop_guard: LoopGuard | None = None
-    beams: int = 0  # The width of a beam search, which then takes the place of sampling.
-    length_penalty: float = 1.0
-    priority: int = 0
-    cache_salt: str | None = None
 
 
 @dataclass(frozen=True)
-class Completion:
+class Stopping:
+    """When an answer ends."""
+
+    max_tokens: int | None = None
+    min_tokens: int = 0
+    strings: tuple[str, ...] = ()
+    token_ids: frozenset[int] = frozenset()
+    ignore_eos: bool = False
+    loop_guard: LoopGuard | None = None
+
+
+@dataclass(frozen=True)
+class Choices:
+    """How many answers each prompt gets."""
+
+    n: int = 1
+    beams: int = 0  # The width of a beam search, which then replaces sampling.
+    length_penalty: float = 1.0
+
+
+@dataclass(frozen=True)
+class Reporting:
+    """What the reply shows. None asks for no log-probabilities at all."""
+
+    top_logprobs: int | None = None
+    prompt_logprobs: int | None = None
+    skips_special_tokens: bool = True
+    shows_stop: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class Request:
+    """It stays as the client sent it. The engine gets an `EngineRequest` that is made from it."""
+
+    model: str | None = None
+    sampling: Sampling = Sampling()
+    stopping: Stopping = Stopping()
+    choices: Choices = Choices()
+    reporting: Reporting = Reporting()
+    constraint: Constraint | None = None
+    tools: ToolUse = ToolUse()
+    seed: int | None = None
+    priority: int = 0
+    cache_salt: str | None = None
+
+    @property
+    def sequences(self) -> int:
+        return self.choices.beams or self.choices.n
+
+    @property
+    def starts_turn(self) -> bool:
+        """Otherwise the answer goes on from the prompt's last character."""
+        return isinstance(self, Chat) and self.ending == "answer"
+
+
+@dataclass(frozen=True)
+class Completion(Request):
     """Prompts that no template touches, as text or as token ids."""
 
-    model: str | None
     prompts: tuple[str | tuple[int, ...], ...]
-    sampling: Sampling
     add_special_tokens: bool = True
 
     @property
     def sequences(self) -> int:
-        return len(self.prompts) * (self.sampling.beams or self.sampling.n)
+        return len(self.prompts) * super().sequences
 
 
 @dataclass(frozen=True)
-class Chat:
-    model: str | None
+class Chat(Request):
     messages: tuple[Message, ...]
-    sampling: Sampling
     ending: Ending = "answer"
-    tools: ToolUse = ToolUse()
     param: str = "messages"  # Where in the request they stand.
     template_variables: Mapping[str, Any] = field(default_factory=dict)
-
-    @property
-    def sequences(self) -> int:
-        return self.sampling.beams or self.sampling.n
 
     @property
     def images(self) -> list[ImageRef]:

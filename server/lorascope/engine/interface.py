@@ -9,7 +9,7 @@ from PIL.Image import Image
 
 from lorascope.core.output import CallPiece, Step
 from lorascope.core.prompt import ImageBudget, ImageChunk, Prompt
-from lorascope.core.request import Sampling, Tool
+from lorascope.core.request import Sampling, Stopping, Tool
 
 
 @dataclass(frozen=True)
@@ -30,6 +30,22 @@ class EngineAdapter:
     name: str
     digest: str
     changes_vision: bool
+
+
+@dataclass(frozen=True)
+class EngineRequest:
+    """One sequence. The caller sees to choices, beams and stop strings."""
+
+    prompt: Prompt
+    adapter: EngineAdapter | None
+    sampling: Sampling
+    stopping: Stopping  # With the model's own stops.
+    grammar: str | None = None
+    seed: int | None = None
+    top_logprobs: int | None = None
+    prompt_logprobs: int | None = None
+    priority: int = 0
+    cache_salt: str | None = None
 
 
 class ImagePreparation(Protocol):
@@ -53,10 +69,8 @@ class Engine(Protocol):
     def failure(self) -> str | None:
         """Why it will answer no more, if that is so."""
 
-    async def submit(
-        self, request_id: str, prompt: Prompt, sampling: Sampling, adapter: EngineAdapter | None
-    ) -> AsyncIterator[Step]:
-        """Start one choice, or refuse it. The caller sees to `n`, beams and stop strings."""
+    async def submit(self, request_id: str, request: EngineRequest) -> AsyncIterator[Step]:
+        """Start the sequence, or refuse it."""
 
     async def abort(self, request_id: str) -> None:
         """End whatever is still running under this id."""

@@ -4,8 +4,7 @@ import codecs
 from collections.abc import Mapping, Sequence
 
 from lorascope.core.output import LOOP, Logprob, Output, Step
-from lorascope.core.request import Sampling
-from lorascope.prompts.style import PromptStyle
+from lorascope.generation.job import Job
 
 
 class StopFilter:
@@ -30,22 +29,21 @@ class StopFilter:
 
 
 class AnswerReader:
-    def __init__(
-        self, index: int, style: PromptStyle, sampling: Sampling, starts_turn: bool = True
-    ) -> None:
+    def __init__(self, index: int, job: Job) -> None:
         self._index = index
-        self._style = style
-        self._sampling = sampling
-        self._spell = style.spelling.visible if sampling.skip_special_tokens else style.spelling.of
-        self._filter = StopFilter(sampling.stop)
+        self._answers, self._stopping = answers, stopping = job.answers, job.stopping
+        self._reporting = job.request.reporting
+        detokenizer = answers.detokenizer
+        self._spell = detokenizer.visible if job.skips_special_tokens else detokenizer.of
+        self._filter = StopFilter(stopping.strings)
         # Until min_tokens nothing stops the answer, but the model's markers must still not show.
-        self._early = StopFilter([stop for stop in sampling.stop if stop in style.stop_markers])
+        self._early = StopFilter([s for s in stopping.strings if s in answers.stop_markers])
         self._utf8 = codecs.getincrementaldecoder("utf-8")(errors="replace")
-        self._lead = style.lead(starts_turn)
+        self._lead = answers.lead if job.request.starts_turn else ""
         self._tokens = 0
 
     def read(self, step: Step) -> Output:
-        if self._sampling.max_tokens == 0:  # The engine cannot score a prompt without answering.
+        if self._stopping.max_tokens == 0:  # The engine cannot score a prompt without answering.
             return Output(self._index, finish_reason="length", prompt=step.prompt)
         text, logprobs, before = "", [], self._tokens
         for position, token in enumerate(step.tokens):
@@ -72,30 +70,30 @@ class AnswerReader:
         text = self._utf8.decode(self._spell(token))
         if text:
             text, self._lead = text.removeprefix(self._lead), ""
-        if self._tokens <= self._sampling.min_tokens:
+        if self._tokens <= self._stopping.min_tokens:
             return self._early.feed(text)
         text, self._early.held = self._early.held + text, ""
         return self._filter.feed(text)
 
     def _last_text(self) -> str:
         if stop := self._filter.found:
-            is_shown = self._sampling.shows_stop and stop not in self._style.stop_markers
+            is_shown = self._reporting.shows_stop and stop not in self._answers.stop_markers
             return stop if is_shown else ""
         return self._early.held + self._filter.held + self._utf8.decode(b"", final=True)
 
     def _stop_reason(self, step: Step) -> str | int | None:
         """What ended the answer, unless the model did."""
         if stop := self._filter.found:
-            return None if stop in self._style.stop_markers else stop
-        if step.finish_reason == "stop" and step.tokens[-1] not in self._style.stop_token_ids:
+            return None if stop in self._answers.stop_markers else stop
+        if step.finish_reason == "stop" and step.tokens[-1] not in self._answers.stop_token_ids:
             return step.tokens[-1]
         return LOOP if step.has_looped else None
 
     def _logprob(self, token: int, candidates: Mapping[int, float]) -> Logprob:
-        spell = self._style.spelling.of
+        spell = self._answers.detokenizer.of
         likeliest = sorted(candidates, key=lambda other: -candidates[other])
         alternatives = tuple(
             Logprob(spell(other), candidates[other])
-            for other in likeliest[: self._sampling.top_logprobs]
+            for other in likeliest[: self._reporting.top_logprobs]
         )
         return Logprob(spell(token), candidates[token], alternatives)

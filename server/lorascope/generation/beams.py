@@ -9,7 +9,7 @@ from typing import Self
 from lorascope.core.errors import RequestError
 from lorascope.core.output import Step
 from lorascope.core.prompt import TextChunk
-from lorascope.core.request import MAX_TOP_LOGPROBS, Sampling
+from lorascope.core.request import MAX_TOP_LOGPROBS, Sampling, Stopping
 from lorascope.engine.interface import Engine
 from lorascope.generation.job import Job
 
@@ -24,27 +24,25 @@ class _Beam:
 
 class BeamSearch:
     def __init__(self, engine: Engine, run_id: str, job: Job) -> None:
-        sampling = job.sampling
+        stopping, self._request = job.stopping, job.request
         self._engine, self._run_id, self._job = engine, run_id, job
-        self._width = sampling.beams
-        self._max_tokens = sampling.max_tokens or engine.max_model_len - job.prompt.length
-        self._stops = [stop.encode() for stop in sampling.stop]
+        self._width = job.request.choices.beams
+        self._max_tokens = stopping.max_tokens or engine.max_model_len - job.prompt.length
+        self._stops = [stop.encode() for stop in stopping.strings]
         # Enough that a beam has `width` ways to go on, whichever of them end it.
-        rivals = max(2 * self._width, self._width + len(sampling.stop_token_ids))
-        self._one_token = Sampling(
-            max_tokens=1,
-            temperature=0,
-            ignore_eos=True,
-            top_logprobs=min(max(rivals, sampling.top_logprobs or 0), MAX_TOP_LOGPROBS),
-            priority=sampling.priority,
-            cache_salt=sampling.cache_salt,
+        top = max(2 * self._width, self._width + len(stopping.token_ids))
+        self._one_token = replace(
+            job.for_engine(),
+            sampling=Sampling(temperature=0),
+            stopping=Stopping(max_tokens=1, ignore_eos=True),
+            top_logprobs=min(max(top, job.request.reporting.top_logprobs or 0), MAX_TOP_LOGPROBS),
         )
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[Self]:
         try:
-            scored = replace(self._one_token, prompt_logprobs=self._job.sampling.prompt_logprobs)
-            self._search = asyncio.create_task(self._run(await self._submit(_Beam(), scored)))
+            first_steps = await self._engine.submit(self._run_id, self._one_token)
+            self._search = asyncio.create_task(self._run(first_steps))
             try:
                 yield self
             finally:
@@ -55,11 +53,11 @@ class BeamSearch:
 
     async def steps_of(self, rank: int) -> AsyncIterator[Step]:
         first, beams = await asyncio.shield(self._search)
-        beam, sampling = beams[min(rank, len(beams) - 1)], self._job.sampling
+        beam = beams[min(rank, len(beams) - 1)]
         yield Step(
             beam.tokens,
-            () if sampling.top_logprobs is None else beam.logprobs,
-            "stop" if beam.tokens[-1] in sampling.stop_token_ids else "length",
+            () if self._request.reporting.top_logprobs is None else beam.logprobs,
+            "stop" if beam.tokens[-1] in self._job.stopping.token_ids else "length",
             prompt=first.prompt,
         )
 
@@ -78,26 +76,26 @@ class BeamSearch:
             is_full = len(ended) == self._width
             if not live or (is_full and self._score(live[0]) <= self._score(ended[-1])):
                 return first, ended
-            running = [await self._submit(beam, self._one_token) for beam in live]
+            running = [await self._submit(beam) for beam in live]
             steps = [await anext(each) for each in running]
 
     def _advance(self, beams: list[_Beam], steps: list[Step]) -> tuple[list[_Beam], list[_Beam]]:
         """The best beams that go on, and those among the best that end here."""
-        sampling = self._job.sampling
-        may_stop = len(beams[0].tokens) >= sampling.min_tokens
+        stopping = self._job.stopping
+        may_stop = len(beams[0].tokens) >= stopping.min_tokens
         ways = [
             (beam.total + logprob, token, beam, step.logprobs[0])
             for beam, step in zip(beams, steps, strict=True)
             for token, logprob in step.logprobs[0].items()
-            if may_stop or token not in sampling.stop_token_ids
+            if may_stop or token not in stopping.token_ids
         ]
         ways.sort(key=lambda way: -way[0])
         live: list[_Beam] = []
         ended: list[_Beam] = []
-        for rank, (total, token, beam, rivals) in enumerate(ways):
-            text = beam.text + self._job.style.spelling.visible(token)
-            longer = _Beam((*beam.tokens, token), (*beam.logprobs, rivals), total, text)
-            is_last = len(longer.tokens) == self._max_tokens or token in sampling.stop_token_ids
+        for rank, (total, token, beam, logprobs) in enumerate(ways):
+            text = beam.text + self._job.answers.detokenizer.visible(token)
+            longer = _Beam((*beam.tokens, token), (*beam.logprobs, logprobs), total, text)
+            is_last = len(longer.tokens) == self._max_tokens or token in stopping.token_ids
             if not (is_last or (may_stop and self._ends_a_stop(text, len(beam.text)))):
                 live.append(longer)
             elif rank < self._width:
@@ -110,9 +108,10 @@ class BeamSearch:
         return any(stop in text[max(0, old - len(stop) + 1) :] for stop in self._stops)
 
     def _score(self, beam: _Beam) -> float:
-        return float(beam.total / len(beam.tokens) ** self._job.sampling.length_penalty)
+        return float(beam.total / len(beam.tokens) ** self._request.choices.length_penalty)
 
-    async def _submit(self, beam: _Beam, sampling: Sampling) -> AsyncIterator[Step]:
+    async def _submit(self, beam: _Beam) -> AsyncIterator[Step]:
         prompt = self._job.prompt
         longer = replace(prompt, chunks=(*prompt.chunks, TextChunk(beam.tokens)))
-        return await self._engine.submit(self._run_id, longer, sampling, self._job.adapter)
+        request = replace(self._one_token, prompt=longer, prompt_logprobs=None)
+        return await self._engine.submit(self._run_id, request)

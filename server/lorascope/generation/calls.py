@@ -17,8 +17,8 @@ CALL_HEAD = re.compile(re.escape(CALL_OPENING).replace("%s", "(.+)") + r"\Z")
 
 def with_calls(outputs: AsyncIterator[Output], job: Job) -> AsyncIterator[Output]:
     if job.tool_parser is not None:
-        return _parsed(outputs, job.tool_parser, job.tools)
-    return _dictated(outputs) if job.tools.allowed else outputs
+        return _parsed(outputs, job.tool_parser, job.request.tools)
+    return _dictated(outputs) if job.request.tools.allowed else outputs
 
 
 async def _dictated(outputs: AsyncIterator[Output]) -> AsyncIterator[Output]:

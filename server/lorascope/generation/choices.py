@@ -3,7 +3,6 @@
 import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator, Sequence
 from contextlib import AsyncExitStack, aclosing, asynccontextmanager
-from dataclasses import replace
 
 from lorascope.core.output import Output, Step, Usage
 from lorascope.engine.interface import Engine
@@ -22,7 +21,7 @@ async def generate(
         choices: list[AsyncIterator[Output]] = []
         for job in jobs:
             for steps, run_id in await _start(engine, f"{request_id}-{len(choices)}", job, stack):
-                reader = AnswerReader(len(choices), job.style, job.sampling, job.starts_turn)
+                reader = AnswerReader(len(choices), job)
                 choices.append(with_calls(_read(engine, run_id, steps, reader), job))
         yield await stack.enter_async_context(aclosing(_interleaved(choices, usage)))
 
@@ -31,16 +30,15 @@ async def _start(
     engine: Engine, job_id: str, job: Job, stack: AsyncExitStack
 ) -> list[tuple[AsyncIterator[Step], str]]:
     """Each choice's steps, and the id that the engine knows it by."""
-    sampling = job.sampling
-    if sampling.beams:
+    choices = job.request.choices
+    if choices.beams:
         search = await stack.enter_async_context(BeamSearch(engine, job_id, job).running())
-        return [(search.steps_of(rank), job_id) for rank in range(sampling.n)]
+        return [(search.steps_of(rank), job_id) for rank in range(choices.n)]
     started = []
-    for index in range(sampling.n):
-        own = replace(sampling, seed=None if sampling.seed is None else sampling.seed + index)
+    for index in range(choices.n):
         run_id = f"{job_id}-{index}"
         stack.push_async_callback(engine.abort, run_id)
-        started.append((await engine.submit(run_id, job.prompt, own, job.adapter), run_id))
+        started.append((await engine.submit(run_id, job.for_engine(index)), run_id))
     return started
 
 

@@ -24,13 +24,13 @@ class Grammars:
 
     def __init__(self) -> None:
         self._known: LRUCache[str, str] = LRUCache(CACHE_BYTES, lambda grammar: 2 * len(grammar))
-        self._turns = asyncio.Semaphore(TRIALS_AT_ONCE)
+        self._slots = asyncio.Semaphore(TRIALS_AT_ONCE)
 
     async def compile(self, constraint: Constraint | None, tools: ToolUse, lead: str) -> str:
         """`lead` is what the model's format puts before an answer."""
         recipe = json.dumps(_recipe(constraint, tools, lead))
         if recipe not in self._known:
-            async with self._turns:
+            async with self._slots:
                 if recipe not in self._known:
                     params = [constraint.param] if constraint and not tools.is_required else []
                     self._known[recipe] = await _try(

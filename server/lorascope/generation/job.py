@@ -1,25 +1,57 @@
-"""One prompt, with all that it takes to answer it."""
+"""One prompt of a request, with all that it takes to answer it."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 from lorascope.core.prompt import Prompt
-from lorascope.core.request import Sampling, ToolUse
-from lorascope.engine.interface import EngineAdapter, ToolParser
-from lorascope.prompts.style import PromptStyle
+from lorascope.core.request import LoopGuard, Request, Stopping
+from lorascope.engine.interface import EngineAdapter, EngineRequest, ToolParser
+from lorascope.prompts.style import AnswerFormat
 
 
 @dataclass(frozen=True)
 class Job:
-    model: str
-    adapter: EngineAdapter | None
-    style: PromptStyle
+    request: Request
     prompt: Prompt
-    sampling: Sampling  # With the model's own stops added.
-    starts_turn: bool = False  # Otherwise the answer goes on from the prompt's last character.
-    tools: ToolUse = field(default_factory=ToolUse)
+    answers: AnswerFormat
+    adapter: EngineAdapter | None = None
+    grammar: str | None = None  # The request's constraint and any required calls, compiled.
     tool_parser: ToolParser | None = None  # Reads the calls, unless a grammar dictates them.
-    dropped_images: int = 0
+    loop_guard: LoopGuard | None = None  # The server's.
+
+    @cached_property
+    def stopping(self) -> Stopping:
+        """The request's stops, joined with the model's and the server's."""
+        asked, markers = self.request.stopping, self.answers.stop_markers
+        if asked.ignore_eos:
+            return asked
+        strings = (*asked.strings, *markers)
+        if self.grammar:  # Inside a JSON string an end marker is just text, and no call may be cut.
+            strings = tuple(
+                s for s in strings if s not in markers and not self.request.tools.allowed
+            )
+        token_ids = asked.token_ids | self.answers.stop_token_ids
+        guard = asked.loop_guard or self.loop_guard
+        return replace(asked, strings=strings, token_ids=token_ids, loop_guard=guard)
 
     @property
-    def reduced_images(self) -> int:
-        return sum(image.is_reduced for image in self.prompt.images)
+    def skips_special_tokens(self) -> bool:
+        """Not where they may mark the calls."""
+        parser, hides = self.tool_parser, self.answers.detokenizer.hides
+        marks_calls = parser is not None and (not parser.opener or hides(parser.opener))
+        return self.request.reporting.skips_special_tokens and not marks_calls
+
+    def for_engine(self, choice: int = 0) -> EngineRequest:
+        request = self.request
+        return EngineRequest(
+            self.prompt,
+            self.adapter,
+            request.sampling,
+            self.stopping,
+            self.grammar,
+            seed=None if request.seed is None else request.seed + choice,
+            top_logprobs=request.reporting.top_logprobs,
+            prompt_logprobs=request.reporting.prompt_logprobs,
+            priority=request.priority,
+            cache_salt=request.cache_salt,
+        )

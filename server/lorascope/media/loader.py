@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from lorascope.config.settings import Settings
+from lorascope.core.context_budget import ContextBudget
 from lorascope.core.errors import ContextLengthError, ImageTokensError
 from lorascope.core.in_flight import BytesInFlight
 from lorascope.core.prompt import ImageBudget, ImageChunk
@@ -18,16 +19,14 @@ from lorascope.media.cache import ImageCache
 from lorascope.media.fetch.addresses import AddressPolicy
 from lorascope.media.fetch.download import Downloader
 from lorascope.media.fetch.sources import ImageFile, Sources
-from lorascope.media.image.prepare import Form, Preparer
+from lorascope.media.image.prepare import Preparer
 from lorascope.media.tasks import for_each
-from lorascope.prompts.context_budget import Room
-from lorascope.prompts.style import PromptStyle
+from lorascope.prompts.image_rule import ImageOptions, ImageRule
 
 MAX_DEFAULT_WORKERS = 8
 PREPARED_AT_ONCE = 4  # For each request, so that one with many pictures leaves turns for others.
-REDUCTIONS = (2, 3, 4, 6, 9)  # Multiples of the family's smallest form.
-FORMS = {"low": Form.low, "high": Form.own, "original": Form.original}
-NoRoom = (ContextLengthError, ImageTokensError)
+REDUCTIONS = (2, 3, 4, 6, 9)  # Multiples of the family's smallest size.
+DOES_NOT_FIT = (ContextLengthError, ImageTokensError)
 
 
 @dataclass(frozen=True)
@@ -40,21 +39,21 @@ class ImageLoader:
     default_detail: Detail = "high"
 
     async def load(
-        self, images: Sequence[ImageRef], style: PromptStyle, room: Room
+        self, images: Sequence[ImageRef], rule: ImageRule, context: ContextBudget
     ) -> list[ImageChunk]:
         with self.in_flight.claims() as claim:
             files = await self.sources.read(images, claim)
-            attempt = partial(self._attempt, images, files, style)
+            attempt = partial(self._attempt, images, files, rule)
             try:
-                return await attempt(FORMS[self.default_detail](style), room)
-            except NoRoom:
+                return await attempt(rule.options(self.default_detail), context)
+            except DOES_NOT_FIT:
                 if self.default_detail == "low" or all(i.detail != "auto" for i in images):
                     raise
-            best = await attempt(Form.low(style), room)
+            best = await attempt(rule.options("low"), context)
             for times in REDUCTIONS:
                 try:
-                    best = await attempt(Form.low(style, times), room.comfortable)
-                except NoRoom:
+                    best = await attempt(rule.options("low", times), context.with_longer_answer)
+                except DOES_NOT_FIT:
                     break
         return [
             replace(chunk, is_reduced=True) if image.detail == "auto" else chunk
@@ -65,21 +64,21 @@ class ImageLoader:
         self,
         images: Sequence[ImageRef],
         files: Sequence[ImageFile],
-        style: PromptStyle,
-        auto: Form,
-        room: Room,
+        rule: ImageRule,
+        auto: ImageOptions,
+        context: ContextBudget,
     ) -> list[ImageChunk]:
         tokens = 0
 
         async def prepare(index: int) -> ImageChunk:
             nonlocal tokens
             file, detail = files[index], images[index].detail
-            form = auto if detail == "auto" else FORMS[detail](style)
-            work = partial(self.preparer.prepare, file, form)
-            chunk = await self.cache.get((file.digest, form), work)
+            options = auto if detail == "auto" else rule.options(detail)
+            work = partial(self.preparer.prepare, file, options)
+            chunk = await self.cache.get((file.digest, options), work)
             self._check_budget(chunk)
             tokens += len(chunk.ids)
-            room.check(tokens)  # At once, to bound the pixels in memory.
+            context.check(tokens)  # At once, to bound the pixels in memory.
             return chunk
 
         return await for_each(images, prepare, PREPARED_AT_ONCE)

@@ -14,18 +14,22 @@ async def for_each(
     images: Sequence[ImageRef], work: Callable[[int], Awaitable[T]], at_once: int
 ) -> list[T]:
     """`work` gets each index. The first failure ends the rest, and names its image."""
-    turns = asyncio.Semaphore(at_once)
+    slots, results, failures = asyncio.Semaphore(at_once), {}, []
 
-    async def take_turn(index: int, param: str) -> T:
-        async with turns:
+    async def run(index: int, param: str) -> None:
+        async with slots:
             try:
-                return await work(index)
+                results[index] = await work(index)
             except ImageError as error:
                 raise type(error)(f"{param}: {error}", param) from error
 
-    tasks = [asyncio.ensure_future(take_turn(n, image.param)) for n, image in enumerate(images)]
     try:
-        return await asyncio.gather(*tasks)
-    finally:
-        while tasks:  # Emptied, or a failed task and its traceback would keep each other alive.
-            tasks.pop().cancel()
+        async with asyncio.TaskGroup() as group:
+            for index, image in enumerate(images):
+                group.create_task(run(index, image.param))
+    except ExceptionGroup as group_error:
+        failures.append(group_error.with_traceback(None).exceptions[0])
+    if failures:
+        # Nothing here may refer to it, or the cycle would keep the request's files in memory.
+        raise failures.pop()
+    return [results[index] for index in range(len(images))]

@@ -9,7 +9,7 @@ from transformers.convert_slow_tokenizer import bytes_to_unicode
 from lorascope.model.tokenizers import piece_bytes
 
 
-class Spelling:
+class Detokenizer:
     """Tokenizers' own `decode` tidies spaces, and cannot tell half a character from a bad one."""
 
     def __init__(self, tokenizer: Any, text_tokens: Collection[str]) -> None:

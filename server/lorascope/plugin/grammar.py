@@ -15,7 +15,7 @@ import torch
 from numpy.typing import NDArray
 from vllm.v1.structured_output.backend_types import StructuredOutputGrammar
 
-from lorascope.model.detokenizer import Spelling
+from lorascope.model.detokenizer import Detokenizer
 
 MAX_BLANK_BYTES = 32
 SPECIAL = b"\xff"  # llguidance never lets text match a token that starts so.
@@ -27,7 +27,7 @@ class _Vocabulary:
 
     bos_token_id = None
 
-    def __init__(self, spelling: Spelling, size: int) -> None:
+    def __init__(self, spelling: Detokenizer, size: int) -> None:
         self.tokens = [spelling.visible(token) or SPECIAL for token in range(size)] + [SPECIAL]
         self.eos_token_id = size
         self.words = -(-size // 32)
@@ -45,7 +45,7 @@ class _Vocabulary:
 
 class GrammarBackend:
     def __init__(self, tokenizer: Any, vocab_size: int, text_tokens: Iterable[str]) -> None:
-        self._vocabulary = _Vocabulary(Spelling(tokenizer, set(text_tokens)), vocab_size)
+        self._vocabulary = _Vocabulary(Detokenizer(tokenizer, set(text_tokens)), vocab_size)
         self._tokenizer = llguidance.LLTokenizer(llguidance.TokenizerWrapper(self._vocabulary))
         self._compiled = lru_cache(maxsize=16)(self._compile)
 

@@ -1,13 +1,22 @@
 """The fields that chat, completions and responses share: how the answer is to be generated."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import fields
 from typing import Annotated, Any, ClassVar
 
 from pydantic import Field, field_validator
 
 from lorascope.core.errors import RequestError, UnsupportedError, quoted
-from lorascope.core.request import MAX_TOP_LOGPROBS, Constraint, LoopGuard, Sampling, ToolUse
+from lorascope.core.request import (
+    MAX_TOP_LOGPROBS,
+    Choices,
+    Constraint,
+    LoopGuard,
+    Reporting,
+    Sampling,
+    Stopping,
+    ToolUse,
+)
 from lorascope.protocol.formats import StructuredOutputs
 from lorascope.protocol.parsing import Body, Refused, or_text
 
@@ -20,7 +29,7 @@ MAX_LOOP_SIZE = 256
 
 TokenId = Annotated[int, Field(ge=0, lt=2**31)]
 TokenCount = Annotated[int, Field(ge=1, lt=2**31)]
-RivalCount = Annotated[int, Field(ge=0, le=MAX_TOP_LOGPROBS)]
+TopLogprobs = Annotated[int, Field(ge=0, le=MAX_TOP_LOGPROBS)]
 Penalty = Annotated[float, Field(ge=-2, le=2)]
 Probability = Annotated[float, Field(ge=0, le=1)]
 Phrases = Annotated[
@@ -121,43 +130,42 @@ class GenerationRequest(Body):
                 )
         return tokens
 
-    def sampling(
+    def shared(
         self,
         max_tokens: int | None,
         top_logprobs: int | None,
-        answer_format: Constraint | None = None,
-        tools: ToolUse | None = None,
-    ) -> Sampling:
+        answer_format: Constraint | None,
+        tools: ToolUse = ToolUse(),
+    ) -> dict[str, Any]:
+        """The fields that every kind of `Request` has."""
         if max_tokens is not None and self.min_tokens > max_tokens:
             raise RequestError(
                 "min_tokens is above the most tokens allowed: lower it.", "min_tokens"
             )
-        constraint = self._constraint(answer_format, tools or ToolUse())
-        return Sampling(
-            max_tokens=max_tokens,
-            min_tokens=self.min_tokens,
-            temperature=self.temperature,
-            top_p=self.top_p,
-            top_k=self.top_k,
-            min_p=self.min_p,
-            presence_penalty=self.presence_penalty,
-            frequency_penalty=self.frequency_penalty,
-            repetition_penalty=self.repetition_penalty,
-            seed=None if self.seed == -1 else self.seed,  # As in vLLM.
-            logit_bias=self.logit_bias,
-            stop=tuple(filter(None, self.stop)),
-            stop_token_ids=frozenset(self.stop_token_ids),
-            ignore_eos=self.ignore_eos,
-            top_logprobs=top_logprobs,
-            allowed_token_ids=tuple(self.allowed_token_ids),
-            bad_words=tuple(filter(None, self.bad_words)),
-            skip_special_tokens=self.skip_special_tokens,
-            shows_stop=self.include_stop_str_in_output,
-            constraint=constraint,
-            loop_guard=self.repetition_detection.to_core() if self.repetition_detection else None,
-            priority=self.priority,
-            cache_salt=self.cache_salt or None,
-        )
+        sampling = {each.name: getattr(self, each.name) for each in fields(Sampling)}
+        sampling["allowed_token_ids"] = tuple(self.allowed_token_ids)
+        sampling["bad_words"] = tuple(filter(None, self.bad_words))
+        stops = tuple(filter(None, self.stop)), frozenset(self.stop_token_ids)
+        guard = self.repetition_detection.to_core() if self.repetition_detection else None
+        shown = self.skip_special_tokens, self.include_stop_str_in_output
+        return {
+            "model": self.model or None,
+            "constraint": self._constraint(answer_format, tools),
+            "tools": tools,
+            "sampling": Sampling(**sampling),
+            "stopping": Stopping(max_tokens, self.min_tokens, *stops, self.ignore_eos, guard),
+            "choices": self._choices(max_tokens),
+            "reporting": Reporting(top_logprobs, self._prompt_logprobs(top_logprobs), *shown),
+            "seed": None if self.seed == -1 else self.seed,  # As in vLLM.
+            "priority": self.priority,
+            "cache_salt": self.cache_salt or None,
+        }
+
+    def _choices(self, max_tokens: int | None) -> Choices:
+        return Choices()
+
+    def _prompt_logprobs(self, top_logprobs: int | None) -> int | None:
+        return None
 
     def _constraint(self, answer_format: Constraint | None, tools: ToolUse) -> Constraint | None:
         asked = [*filter(None, [answer_format]), *self.structured_outputs.to_core()]
@@ -172,11 +180,11 @@ class GenerationRequest(Body):
             self._rule_out(AGAINST_GRAMMARS, constraint.param if constraint else "tool_choice")
         return constraint
 
-    def _rule_out(self, names: Sequence[str], rival: str) -> None:
+    def _rule_out(self, names: Sequence[str], other: str) -> None:
         for name in names:
             value = getattr(self, name, None)
             if value and not (name == "repetition_penalty" and value == 1):
-                raise UnsupportedError(f"{name} cannot be combined with {rival}: remove one.", name)
+                raise UnsupportedError(f"{name} cannot be combined with {other}: remove one.", name)
 
 
 class ChoicesRequest(GenerationRequest):
@@ -187,31 +195,22 @@ class ChoicesRequest(GenerationRequest):
     use_beam_search: bool = False
     length_penalty: float = Field(1, ge=-10, le=10)
     echo: bool = False
-    prompt_logprobs: RivalCount | None = None
+    prompt_logprobs: TopLogprobs | None = None
 
-    def with_choices(self, sampling: Sampling) -> Sampling:
-        is_echoed = self.echo and self.prompt_logprobs is None
-        scored = sampling.top_logprobs if is_echoed else self.prompt_logprobs
-        beams = self._beams()
-        return replace(
-            sampling,
-            n=self.n,
-            prompt_logprobs=scored,
-            beams=0 if sampling.max_tokens == 0 else beams,
-            length_penalty=self.length_penalty,
-        )
+    def _prompt_logprobs(self, top_logprobs: int | None) -> int | None:
+        return top_logprobs if self.echo and self.prompt_logprobs is None else self.prompt_logprobs
 
-    def _beams(self) -> int:
+    def _choices(self, max_tokens: int | None) -> Choices:
         width = self.best_of or self.n
         if not self.use_beam_search:
             if width > self.n or self.length_penalty != 1:
                 name = "best_of" if width > self.n else "length_penalty"
                 raise UnsupportedError(f'{name} needs "use_beam_search": true.', name)
-            return 0
+            return Choices(self.n)
         self._rule_out(AGAINST_BEAMS, "use_beam_search")
         if not self.n <= width <= MAX_BEAMS:
             raise RequestError(
                 f"A beam search has best_of beams, or else n: give n to {MAX_BEAMS}, not {width}.",
                 "best_of",
             )
-        return width
+        return Choices(self.n, 0 if max_tokens == 0 else width, self.length_penalty)

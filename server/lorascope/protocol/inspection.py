@@ -1,13 +1,11 @@
 """Showing what the model would get: /v1/chat/completions/render, and vLLM's /tokenize."""
 
-import asyncio
-
 from typing_extensions import TypedDict
 
 from lorascope.core.errors import RequestError
-from lorascope.generation.job import Job
+from lorascope.core.prompt import Preview
+from lorascope.core.request import Chat, Completion
 from lorascope.protocol.chat.request import ChatRequest, Messages
-from lorascope.runtime.pipeline import Pipeline
 
 
 class Rendering(TypedDict):
@@ -27,15 +25,15 @@ class Tokenization(TypedDict):
     token_strs: list[str | None] | None
 
 
-def rendering(job: Job) -> Rendering:
+def rendering(preview: Preview) -> Rendering:
     return {
-        "model": job.model,
-        "family": job.style.family.name,
-        "text": job.prompt.text,
-        "token_ids": job.prompt.ids,
-        "image_tokens": job.prompt.image_tokens,
-        "stop": list(job.sampling.stop),
-        "stop_token_ids": sorted(job.sampling.stop_token_ids),
+        "model": preview.model,
+        "family": preview.family,
+        "text": preview.prompt.text,
+        "token_ids": preview.prompt.ids,
+        "image_tokens": preview.prompt.image_tokens,
+        "stop": list(preview.stop),
+        "stop_token_ids": sorted(preview.stop_token_ids),
     }
 
 
@@ -45,17 +43,13 @@ class TokenizeRequest(ChatRequest):
     add_special_tokens: bool = True  # For `prompt`; a chat's are its template's.
     return_token_strs: bool = False
 
-    async def answer(self, pipeline: Pipeline) -> Tokenization:
+    def to_chat_or_text(self) -> Chat | Completion:
         if (self.prompt is None) == (not self.messages):
             raise RequestError("Send either prompt or messages.", "prompt")
         if self.prompt is None:
-            ids = (await pipeline.preview(await asyncio.to_thread(self.to_core))).prompt.ids
-        else:
-            ids = await pipeline.tokenize(self.model or None, self.prompt, self.add_special_tokens)
-        pieces = pipeline.style.tokenizer.convert_ids_to_tokens
-        return {
-            "count": len(ids),
-            "max_model_len": pipeline.engine.max_model_len,
-            "tokens": ids,
-            "token_strs": pieces(ids) if self.return_token_strs else None,
-        }
+            return self.to_core()
+        return Completion((self.prompt,), self.add_special_tokens, model=self.model or None)
+
+
+def tokenization(ids: list[int], context: int, pieces: list[str | None] | None) -> Tokenization:
+    return {"count": len(ids), "max_model_len": context, "tokens": ids, "token_strs": pieces}

@@ -3,16 +3,14 @@
 import asyncio
 import time
 from collections import defaultdict
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from functools import cache
 from typing import Any, NotRequired
 
 from typing_extensions import TypedDict
 
-from lorascope.core.output import CallPiece, Logprob, Output, PromptReport, Usage
-from lorascope.model.detokenizer import Spelling
+from lorascope.core.output import CallPiece, Logprob, Output, PromptScores, Reply, Usage
 from lorascope.protocol.generation import StreamOptions
-from lorascope.runtime.pipeline import Reply
 
 Event = Mapping[str, Any]
 
@@ -56,13 +54,12 @@ PromptLogprobs = list[dict[str, RankedToken] | None]  # Keyed by token id.
 
 
 def envelope(reply: Reply, prefix: str, kind: str) -> Envelope:
-    job = reply.jobs[0]
     return {
         "id": f"{prefix}-{reply.id}",
         "object": kind,
         "created": int(time.time()),
-        "model": job.model,
-        "system_fingerprint": job.adapter.digest if job.adapter else None,
+        "model": reply.model,
+        "system_fingerprint": reply.digest,
     }
 
 
@@ -111,20 +108,19 @@ def token_logprobs(logprobs: Sequence[Logprob]) -> list[TokenLogprob]:
 
 async def prompt_logprobs(reply: Reply, output: Output) -> PromptLogprobs | None:
     """In vLLM's shape, for the output that carries them. Nothing predicts the first token."""
-    job = reply.jobs[0]
-    if output.prompt is None or job.sampling.prompt_logprobs is None:
+    if output.prompt is None or output.prompt.logprobs is None:
         return None
-    return await asyncio.to_thread(_ranked, output.prompt, job.style.spelling)
+    return await asyncio.to_thread(_ranked, output.prompt.logprobs, reply.token_bytes)
 
 
-def _ranked(report: PromptReport, spelling: Spelling) -> PromptLogprobs:
-    spell = cache(lambda token: spelling.text([token]))
+def _ranked(logprobs: PromptScores, token_bytes: Callable[[int], bytes]) -> PromptLogprobs:
+    spell = cache(lambda token: token_bytes(token).decode(errors="replace"))
     scored: PromptLogprobs = [
         {
             str(token): {"logprob": finite(value), "rank": rank, "decoded_token": spell(token)}
             for token, (value, rank) in candidates.items()
         }
-        for candidates in report.logprobs
+        for candidates in logprobs
     ]
     return [None, *scored]
 

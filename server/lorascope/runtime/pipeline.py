@@ -1,6 +1,7 @@
 """A request's life: lease the adapter, build the prompt, load the images, generate."""
 
 import asyncio
+import time
 import uuid
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
@@ -8,31 +9,32 @@ from dataclasses import dataclass, field, replace
 
 from lorascope.adapters.registry import AdapterRegistry, Version
 from lorascope.config.settings import Settings
+from lorascope.core.context_budget import ContextBudget
 from lorascope.core.errors import ContextLengthError, RequestError, UnsupportedError
-from lorascope.core.output import Output, Usage
-from lorascope.core.prompt import Prompt, TextChunk
-from lorascope.core.request import Chat, Completion, ImageRef, LoopGuard, Message, Sampling
+from lorascope.core.models import ServedModel
+from lorascope.core.output import Reply, Usage
+from lorascope.core.prompt import Preview, Prompt, TextChunk
+from lorascope.core.request import (
+    Chat,
+    Completion,
+    ImageRef,
+    LoopGuard,
+    Message,
+    Request,
+    Stopping,
+)
 from lorascope.engine.interface import Engine, ToolParser
 from lorascope.generation.choices import generate
 from lorascope.generation.grammar import Grammars
 from lorascope.generation.job import Job
 from lorascope.media.image.sample import data_url_of_word
 from lorascope.media.loader import ImageLoader
-from lorascope.prompts.context_budget import Room
 from lorascope.prompts.style import PromptStyle
 
 MAX_CHARACTERS_PER_TOKEN = 64  # Text that is longer on average is refused without tokenizing.
 PREVIEW_CONTEXTS = 4  # A preview also measures prompts that are this many times too long.
 MAX_PROMPT_SCORES = 2**18
 DEFAULT_LOOP_GUARD = LoopGuard(min_pattern=8, max_pattern=128, count=8)
-
-
-@dataclass(frozen=True)
-class Reply:
-    id: str
-    jobs: Sequence[Job]  # One for each prompt.
-    usage: Usage  # Complete when `outputs` is exhausted.
-    outputs: AsyncIterator[Output]
 
 
 @dataclass(frozen=True)
@@ -44,127 +46,127 @@ class Pipeline:
     style: PromptStyle
     tool_parser: Callable[[str], ToolParser]  # By name. It blocks.
     grammars: Grammars = field(default_factory=Grammars)
+    started: int = field(default_factory=lambda: int(time.time()))
 
     @asynccontextmanager
     async def answer(self, request: Chat | Completion) -> AsyncIterator[Reply]:
         """Entering raises every fault of the request. Leaving frees whatever it holds."""
-        request_id, room = uuid.uuid4().hex, self._room_for(request.sampling)
+        reply_id, budget = uuid.uuid4().hex, self._budget_for(request)
         async with self.adapters.lease(request.model) as version:
             if isinstance(request, Chat):
-                jobs = [await self._constrained(await self._chat_job(request, version, room))]
+                prompts = [await self._chat_prompt(request, self._style_of(version), budget)]
             else:
-                jobs = await self._completion_jobs(request, version, room)
-            _check_scores(jobs)
-            usage = Usage.of([job.prompt for job in jobs], request.sampling.n)
-            async with generate(self.engine, request_id, jobs, usage) as outputs:
-                yield Reply(request_id, jobs, usage, outputs)
+                prompts = await self._raw_prompts(request, budget)
+            _check_scores(request, prompts)
+            jobs = await self._jobs(request, prompts, version)
+            usage = Usage.of(prompts, request.choices.n)
+            digest = version.compiled.digest if version else None
+            name, spell = self._name_of(request), self.style.answers.detokenizer.of
+            async with generate(self.engine, reply_id, jobs, usage) as outputs:
+                yield Reply(reply_id, name, digest, prompts, spell, usage, outputs)
 
-    async def preview(self, chat: Chat) -> Job:
+    async def preview(self, chat: Chat) -> Preview:
         async with self.adapters.lease(chat.model) as version:
-            with suppress(ContextLengthError):
-                return await self._chat_job(chat, version, self._room_for(chat.sampling))
-            return await self._chat_job(chat, version, self._preview_room)
+            style = self._style_of(version)
+            try:
+                prompt = await self._chat_prompt(chat, style, self._budget_for(chat))
+            except ContextLengthError:
+                prompt = await self._chat_prompt(chat, style, self._preview_budget)
+        name, stops = self._name_of(chat), Job(chat, prompt, style.answers).stopping
+        return Preview(name, style.family.name, prompt, stops.strings, stops.token_ids)
 
-    async def tokenize(self, model: str | None, text: str, add_special_tokens: bool) -> list[int]:
-        async with self.adapters.lease(model):
-            return await self._encode_raw(text, add_special_tokens, self._preview_room)
+    async def tokenize(self, request: Chat | Completion) -> list[int]:
+        if isinstance(request, Chat):
+            return (await self.preview(request)).prompt.ids
+        self.adapters.find(request.model)
+        [text] = request.prompts
+        return await self._encode(text, request.add_special_tokens, self._preview_budget)
 
     async def warm_up(self) -> None:
         """The first request pays for kernels and caches, and shows whether the engine works."""
-        brief = Sampling(max_tokens=2, ignore_eos=True)
-        picture = ImageRef(data_url_of_word("WARM"), "low", "warm-up")
-        parts = (picture, "Hi") if self.images.budget.count else ("Hi",)
+        brief = Stopping(max_tokens=2, ignore_eos=True)
+        image = ImageRef(data_url_of_word("WARM"), "low", "warm-up")
+        parts = (image, "Hi") if self.images.budget.count else ("Hi",)
         # An adapter's request takes every path that the base model's does.
-        chat = Chat(next(iter(self.adapters.served), None), (Message("user", parts),), brief)
+        model = next(iter(self.adapters.served), None)
         with suppress(ContextLengthError):
+            chat = Chat((Message("user", parts),), model=model, stopping=brief)
             async with self.answer(chat) as reply:
                 async for _ in reply.outputs:
                     pass
 
-    def _room_for(self, sampling: Sampling) -> Room:
-        answer = sampling.max_tokens or max(sampling.min_tokens, 1)
-        return Room(self.engine.max_model_len, answer, is_answer_open=sampling.max_tokens is None)
+    def describe(self, name: str) -> ServedModel:
+        settings, context = self.settings, self.engine.max_model_len
+        if (version := self.adapters.find(name)) is None:
+            return ServedModel(name, self.started, settings.model, context)
+        compiled = version.compiled
+        own = settings.base_names[0], compiled.digest, compiled.changes
+        return ServedModel(name, version.created, compiled.source, context, *own)
+
+    def _budget_for(self, request: Request) -> ContextBudget:
+        most, least = request.stopping.max_tokens, max(request.stopping.min_tokens, 1)
+        return ContextBudget(self.engine.max_model_len, most or least, is_answer_open=most is None)
 
     @property
-    def _preview_room(self) -> Room:
-        return Room(self.engine.max_model_len, contexts=PREVIEW_CONTEXTS)
+    def _preview_budget(self) -> ContextBudget:
+        return ContextBudget(self.engine.max_model_len, contexts=PREVIEW_CONTEXTS)
 
-    async def _chat_job(self, sent: Chat, version: Version | None, room: Room) -> Job:
-        chat, style = self._within_image_limit(sent), self._style_of(version)
-        room = replace(room, param=chat.param)
-        room.check(chat.characters // MAX_CHARACTERS_PER_TOKEN)
-        draft = await asyncio.to_thread(
-            style.draft, chat.messages, chat.ending, chat.tools.offered, chat.template_variables
-        )
-        images = await self.images.load(chat.images, style, room.after(draft.text_tokens))
-        return replace(
-            self._job(chat, version, draft.fill(images)),
-            starts_turn=chat.ending == "answer",
-            tools=chat.tools,
-            dropped_images=len(sent.images) - len(chat.images),
-        )
-
-    async def _completion_jobs(
-        self, completion: Completion, version: Version | None, room: Room
-    ) -> list[Job]:
-        jobs, room = [], replace(room, param="prompt")
-        for given in completion.prompts:
-            if isinstance(given, str):
-                text = given
-                ids = await self._encode_raw(text, completion.add_special_tokens, room)
-                room.check(len(ids))
-            else:
-                room.check(len(given))
-                text, ids = self.style.spelling.text(given), list(given)
-            if not ids:
-                raise RequestError("The prompt has no tokens: send some text.", "prompt")
-            prompt = Prompt(text, (TextChunk(tuple(ids)),))
-            jobs.append(await self._constrained(self._job(completion, version, prompt)))
-        return jobs
-
-    async def _encode_raw(self, text: str, add_special_tokens: bool, room: Room) -> list[int]:
-        """Unlike a message, `text` may hold control tokens."""
-        room.check(len(text) // MAX_CHARACTERS_PER_TOKEN)
-        return await asyncio.to_thread(self.style.encoder.encode_raw, text, add_special_tokens)
+    def _name_of(self, request: Request) -> str:
+        return request.model or self.settings.base_names[0]
 
     def _style_of(self, version: Version | None) -> PromptStyle:
         return version.compiled.style if version else self.style
 
-    def _job(self, request: Chat | Completion, version: Version | None, prompt: Prompt) -> Job:
-        style, sampling = self._style_of(version), request.sampling
-        if self.settings.stop_loops and not sampling.loop_guard and not sampling.ignore_eos:
-            sampling = replace(sampling, loop_guard=DEFAULT_LOOP_GUARD)
-        return Job(
-            model=request.model or self.settings.base_names[0],
-            adapter=version.in_engine if version else None,
-            style=style,
-            prompt=prompt,
-            sampling=style.with_own_stops(sampling),
-        )
+    async def _chat_prompt(self, sent: Chat, style: PromptStyle, budget: ContextBudget) -> Prompt:
+        chat, budget = self._within_image_limit(sent), replace(budget, param=sent.param)
+        budget.check(chat.characters // MAX_CHARACTERS_PER_TOKEN)
+        given = chat.messages, chat.ending, chat.tools.offered, chat.template_variables
+        draft = await asyncio.to_thread(style.builder.draft, *given)
+        images = await self.images.load(chat.images, style.images, budget.after(draft.text_tokens))
+        return draft.fill(images, dropped_images=len(sent.images) - len(chat.images))
 
-    async def _constrained(self, job: Job) -> Job:
-        """With the grammar or the parser that its format and its tools call for."""
-        sampling, style = job.sampling, job.style
-        if sampling.constraint or job.tools.is_required:
-            lead = style.lead(job.starts_turn)
-            grammar = await self.grammars.compile(sampling.constraint, job.tools, lead)
-            # Inside a JSON string an end marker's spelling is just text, and no call may be cut.
-            clients = () if job.tools.allowed else sampling.stop
-            stop = tuple(stop for stop in clients if stop not in style.stop_markers)
-            return replace(job, sampling=replace(sampling, grammar=grammar, stop=stop))
-        if not job.tools.allowed:
-            return job
-        if style.tool_format is None:
-            raise UnsupportedError(
-                "This model has no known format for tool calls, so it cannot choose whether to "
-                'make one: send "tool_choice": "required" or a named function, or start the '
-                "server with --tool-call-parser.",
-                "tool_choice",
+    async def _raw_prompts(self, completion: Completion, budget: ContextBudget) -> list[Prompt]:
+        prompts, budget = [], replace(budget, param="prompt")
+        for given in completion.prompts:
+            budget.check(
+                len(ids := await self._encode(given, completion.add_special_tokens, budget))
             )
-        parser = await asyncio.to_thread(self.tool_parser, style.tool_format)
-        if not parser.opener or style.spelling.hides(parser.opener):
-            sampling = replace(sampling, skip_special_tokens=False)  # They may mark the calls.
-        return replace(job, sampling=sampling, tool_parser=parser)
+            if not ids:
+                raise RequestError("The prompt has no tokens: send some text.", "prompt")
+            text = given if isinstance(given, str) else self.style.answers.detokenizer.text(given)
+            prompts.append(Prompt(text, (TextChunk(tuple(ids)),)))
+        return prompts
+
+    async def _encode(
+        self, given: str | Sequence[int], add_special_tokens: bool, budget: ContextBudget
+    ) -> list[int]:
+        """Unlike a message, this text may hold control tokens."""
+        if not isinstance(given, str):
+            return list(given)
+        budget.check(len(given) // MAX_CHARACTERS_PER_TOKEN)
+        encode = self.style.builder.encoder.encode_raw
+        return await asyncio.to_thread(encode, given, add_special_tokens)
+
+    async def _jobs(
+        self, request: Request, prompts: Sequence[Prompt], version: Version | None
+    ) -> list[Job]:
+        """With the grammar or the parser that the request's format and tools call for."""
+        answers, grammar, parser = self._style_of(version).answers, None, None
+        if request.constraint or request.tools.is_required:
+            lead = answers.lead if request.starts_turn else ""
+            grammar = await self.grammars.compile(request.constraint, request.tools, lead)
+        elif request.tools.allowed:
+            if answers.tool_parser is None:
+                raise UnsupportedError(
+                    "This model has no known format for tool calls, so it cannot choose whether to "
+                    'make one: send "tool_choice": "required" or a named function, or start the '
+                    "server with --tool-call-parser.",
+                    "tool_choice",
+                )
+            parser = await asyncio.to_thread(self.tool_parser, answers.tool_parser)
+        adapter = version.in_engine if version else None
+        guard = DEFAULT_LOOP_GUARD if self.settings.stop_loops else None
+        return [Job(request, p, answers, adapter, grammar, parser, guard) for p in prompts]
 
     def _within_image_limit(self, chat: Chat) -> Chat:
         images, limit = chat.images, self.images.budget.count
@@ -182,13 +184,12 @@ class Pipeline:
         return chat.without(set(images[:-limit]))
 
 
-def _check_scores(jobs: Sequence[Job]) -> None:
-    sampling = jobs[0].sampling
-    if sampling.prompt_logprobs is not None:
-        tokens = sum(job.prompt.length for job in jobs) * sampling.n
-        if (scores := tokens * (sampling.prompt_logprobs + 1)) > MAX_PROMPT_SCORES:
+def _check_scores(request: Request, prompts: Sequence[Prompt]) -> None:
+    if (top := request.reporting.prompt_logprobs) is not None:
+        tokens = sum(prompt.length for prompt in prompts) * request.choices.n
+        if (scores := tokens * (top + 1)) > MAX_PROMPT_SCORES:
             raise RequestError(
-                f"Scoring {tokens} prompt tokens and their rivals gives {scores} values, and the "
-                f"limit is {MAX_PROMPT_SCORES}: ask for fewer rivals, prompts or choices.",
+                f"Scoring {tokens} prompt tokens with their top logprobs gives {scores} values, "
+                f"and the limit is {MAX_PROMPT_SCORES}: ask for fewer, or send fewer prompts.",
                 "prompt_logprobs",
             )

@@ -85,7 +85,7 @@ def spelled(choice):
 
 @pytest.fixture
 def spell(tiny_model):
-    spelling = style_of(tiny_model).spelling
+    spelling = style_of(tiny_model).answers.detokenizer
     return lambda tokens: list(map(spelling.of, tokens))
 
 

@@ -19,6 +19,7 @@ from lorascope.core.errors import (
     UnreadableFileError,
     quoted,
 )
+from lorascope.core.models import AdapterChanges
 from lorascope.core.naming import Naming, Part
 from lorascope.model.checkpoint import Checkpoint
 from lorascope.model.files import read_json, read_tensors
@@ -39,6 +40,11 @@ class CompiledAdapter:
     has_affine_language_layers: bool
     values: int
     replaced_values: int
+
+    @property
+    def changes(self) -> AdapterChanges:
+        tensors = {part.value: self.tensors.get(part, 0) for part in Part}
+        return AdapterChanges(self.kind, self.rank, tensors, list(self.style.own))
 
 
 class Compiler:

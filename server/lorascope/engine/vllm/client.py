@@ -26,9 +26,8 @@ from lorascope.core.errors import (
 )
 from lorascope.core.naming import Part
 from lorascope.core.output import Step
-from lorascope.core.prompt import Prompt, TextChunk
-from lorascope.core.request import Sampling
-from lorascope.engine.interface import EngineAdapter
+from lorascope.core.prompt import TextChunk
+from lorascope.engine.interface import EngineAdapter, EngineRequest
 from lorascope.engine.vllm import translation
 from lorascope.engine.vllm.prespawn import HeadStart
 from lorascope.engine.vllm.watchdog import BoundedSeries, Watchdog
@@ -106,20 +105,17 @@ class VllmEngine:
         for call in self._calls:
             call.cancel()
 
-    async def submit(
-        self, request_id: str, prompt: Prompt, sampling: Sampling, adapter: EngineAdapter | None
-    ) -> AsyncIterator[Step]:
-        self._check(prompt, sampling)
-        room = self.max_model_len - prompt.length
+    async def submit(self, request_id: str, request: EngineRequest) -> AsyncIterator[Step]:
+        self._check(request)
         with _translated_errors():
             queue = await self._llm.add_request(
                 request_id,
-                translation.engine_input(prompt, adapter, sampling.cache_salt),
-                translation.sampling_params(sampling, self._sampling_defaults, room),
-                lora_request=translation.lora_request(adapter),
-                priority=sampling.priority,
+                translation.engine_input(request.prompt, request.adapter, request.cache_salt),
+                translation.sampling_params(request, self._sampling_defaults, self.max_model_len),
+                lora_request=translation.lora_request(request.adapter),
+                priority=request.priority,
             )
-        return _read(queue, has_grammar=bool(sampling.grammar))
+        return _read(queue, request)
 
     async def abort(self, request_id: str) -> None:
         if not self.failure:
@@ -140,28 +136,28 @@ class VllmEngine:
     async def unload_adapter(self, adapter: EngineAdapter) -> None:
         await self._call_workers("lorascope_unregister", adapter.id)
 
-    def _check(self, prompt: Prompt, sampling: Sampling) -> None:
+    def _check(self, request: EngineRequest) -> None:
         if self.failure:
             raise EngineError(self.failure)
-        if sampling.priority and self._config.scheduler_config.policy != "priority":
+        if request.priority and self._config.scheduler_config.policy != "priority":
             raise UnsupportedError(
                 "priority needs a server started with --scheduling-policy priority: remove it.",
                 "priority",
             )
         if (
-            sampling.prompt_logprobs is not None
+            request.prompt_logprobs is not None
             and self._config.cache_config.kv_sharing_fast_prefill
         ):
             raise UnsupportedError(  # vLLM's own check misses 0, which then ends the engine.
                 "With --kv-sharing-fast-prefill, a prompt cannot be scored.", "prompt_logprobs"
             )
-        allowed = set(sampling.allowed_token_ids)
-        if allowed and sampling.min_tokens and allowed <= sampling.stop_token_ids:
+        allowed, stopping = set(request.sampling.allowed_token_ids), request.stopping
+        if allowed and stopping.min_tokens and allowed <= stopping.token_ids:
             raise RequestError(
                 "min_tokens rules out all allowed_token_ids: allow more.", "min_tokens"
             )
         # vLLM goes by the tokenizer, which can have more tokens than the model has rows.
-        texts = (chunk.ids for chunk in prompt.chunks if isinstance(chunk, TextChunk))
+        texts = (chunk.ids for chunk in request.prompt.chunks if isinstance(chunk, TextChunk))
         if (highest := max((max(ids, default=0) for ids in texts), default=0)) >= self._vocab_size:
             raise RequestError(
                 f"The prompt has the token {highest}, and the model's vocabulary ends at "
@@ -196,11 +192,11 @@ class WorkerNode:
         self._executor.shutdown()
 
 
-async def _read(queue: Any, has_grammar: bool) -> AsyncIterator[Step]:
+async def _read(queue: Any, request: EngineRequest) -> AsyncIterator[Step]:
     for position in itertools.count():
         with _translated_errors():
             result = queue.get_nowait() or await queue.get()
-        yield translation.step(result, position == 0, has_grammar)
+        yield translation.step(result, position == 0, request)
         if result.finished:
             return
 

@@ -23,8 +23,7 @@ from vllm.sampling_params import (
 from lorascope.core.errors import EngineError, RequestError
 from lorascope.core.output import PromptReport, Step
 from lorascope.core.prompt import ImageChunk, Prompt
-from lorascope.core.request import Sampling
-from lorascope.engine.interface import EngineAdapter
+from lorascope.engine.interface import EngineAdapter, EngineRequest
 from lorascope.plugin import seams
 from lorascope.plugin.options import IMAGE_TAG
 
@@ -87,30 +86,31 @@ def _tagged(image: ImageFeatures, adapter: EngineAdapter | None) -> ImageFeature
     return replace(image, item=item, key=f"{_cache_key(adapter)}-{image.key}")
 
 
-def sampling_params(sampling: Sampling, defaults: Mapping[str, Any], room: int) -> Any:
+def sampling_params(request: EngineRequest, defaults: Mapping[str, Any], context: int) -> Any:
+    sampling, stopping, left = request.sampling, request.stopping, context - request.prompt.length
     chosen = {name: getattr(sampling, name) for name in DEFAULTED_FIELDS}
     values = {name: defaults[name] for name in DEFAULTED_FIELDS if name in defaults}
     values |= {name: value for name, value in chosen.items() if value is not None}
     if values.get("top_p") == 0:  # OpenAI takes this for the likeliest token; vLLM refuses it.
         values |= {"temperature": 0, "top_p": 1.0}
-    default_tokens = max(defaults.get("max_tokens", room), sampling.min_tokens)
-    max_tokens = min(default_tokens, room) if sampling.max_tokens is None else sampling.max_tokens
-    if guard := sampling.loop_guard:
+    default_tokens = max(defaults.get("max_tokens", left), stopping.min_tokens)
+    max_tokens = min(default_tokens, left) if stopping.max_tokens is None else stopping.max_tokens
+    if guard := stopping.loop_guard:
         sizes = guard.max_pattern, guard.min_pattern
         values["repetition_detection"] = RepetitionDetectionParams(*sizes, guard.count)
-    if sampling.grammar:
-        values["structured_outputs"] = StructuredOutputsParams(grammar=sampling.grammar)
+    if request.grammar:
+        values["structured_outputs"] = StructuredOutputsParams(grammar=request.grammar)
         seams.choose_grammar_backend(values["structured_outputs"])
     return SamplingParams(
         **values,
         max_tokens=max(max_tokens, 1),
-        min_tokens=sampling.min_tokens,
-        seed=sampling.seed,
+        min_tokens=stopping.min_tokens,
+        seed=request.seed,
         logit_bias=dict(sampling.logit_bias) or None,
-        stop_token_ids=sorted(sampling.stop_token_ids),
-        ignore_eos=sampling.ignore_eos,
-        logprobs=sampling.top_logprobs,
-        prompt_logprobs=sampling.prompt_logprobs,
+        stop_token_ids=sorted(stopping.token_ids),
+        ignore_eos=stopping.ignore_eos,
+        logprobs=request.top_logprobs,
+        prompt_logprobs=request.prompt_logprobs,
         allowed_token_ids=list(sampling.allowed_token_ids) or None,
         bad_words=list(sampling.bad_words),
         detokenize=False,
@@ -119,10 +119,10 @@ def sampling_params(sampling: Sampling, defaults: Mapping[str, Any], room: int) 
     )
 
 
-def step(result: Any, is_first: bool, has_grammar: bool) -> Step:
+def step(result: Any, is_first: bool, request: EngineRequest) -> Step:
     [choice] = result.outputs
     reason = choice.finish_reason
-    if reason == "error" and has_grammar:
+    if reason == "error" and request.grammar:
         raise RequestError("The answer reached a dead end in the required format: simplify it.")
     if reason not in (None, "stop", "length", "repetition"):
         raise EngineError(f"The engine ended the request ({reason}): retry it.")
@@ -131,13 +131,13 @@ def step(result: Any, is_first: bool, has_grammar: bool) -> Step:
         for candidates in choice.logprobs or ()
     ]
     has_looped = reason == "repetition"
-    report = _prompt_report(result) if is_first else None
+    report = _prompt_report(result, request.prompt_logprobs is not None) if is_first else None
     return Step(choice.token_ids, logprobs, "length" if has_looped else reason, has_looped, report)
 
 
-def _prompt_report(result: Any) -> PromptReport:
+def _prompt_report(result: Any, is_scored: bool) -> PromptReport:
     logprobs = [
         {token: (candidate.logprob, candidate.rank) for token, candidate in candidates.items()}
         for candidates in (result.prompt_logprobs or [])[1:]
     ]
-    return PromptReport(result.num_cached_tokens or 0, logprobs)
+    return PromptReport(result.num_cached_tokens or 0, logprobs if is_scored else None)

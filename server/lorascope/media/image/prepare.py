@@ -3,9 +3,8 @@
 import json
 import math
 from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import lru_cache
-from typing import Literal
 
 from PIL import Image
 
@@ -15,42 +14,10 @@ from lorascope.engine.interface import ImagePreparation
 from lorascope.media import limits
 from lorascope.media.fetch.sources import ImageFile
 from lorascope.media.image.decode import Picture, Size
-from lorascope.prompts.style import PromptStyle
+from lorascope.prompts.image_rule import ImageOptions
 
 PROBE_SIDE = 3072
 SMALLEST_SIDE = 224  # That any model shrinks a picture to.
-
-
-@dataclass(frozen=True)
-class Form:
-    """One way to prepare pictures."""
-
-    options: str  # For the model's processor, as JSON.
-    max_aspect_ratio: int
-    max_edge: int | None = None
-    # How a JPEG may be decoded at a reduced scale. A model chooses its tile grid from the exact
-    # ratio of the sides, which "exact" keeps. One tile has no grid to keep.
-    shortcut: Literal["none", "exact", "any"] = "exact"
-
-    @classmethod
-    def own(cls, style: PromptStyle) -> "Form":
-        return cls(json.dumps(style.image_options, sort_keys=True), style.family.max_aspect_ratio)
-
-    @classmethod
-    def original(cls, style: PromptStyle) -> "Form":
-        return replace(cls.own(style), shortcut="none")
-
-    @classmethod
-    def low(cls, style: PromptStyle, times: int = 1) -> "Form":
-        """The family's smallest form, or a multiple of it."""
-        low = style.family.low_detail
-        options = {**style.image_options} | low.processor_options(style.files.image_settings, times)
-        return cls(
-            json.dumps(options, sort_keys=True),
-            style.family.max_aspect_ratio,
-            low.max_edge and low.max_edge * times,
-            "any" if times == 1 else "exact",
-        )
 
 
 class Preparer:
@@ -60,53 +27,55 @@ class Preparer:
         self._model = model
         self._side_used = lru_cache(maxsize=256)(self._measure_side_used)
 
-    def prepare(self, file: ImageFile, form: Form) -> ImageChunk:
+    def prepare(self, file: ImageFile, options: ImageOptions) -> ImageChunk:
         with closing(Picture(file.content)) as picture:
-            return self._prepare(picture, file.digest, form)
+            return self._prepare(picture, file.digest, options)
 
-    def _prepare(self, picture: Picture, digest: str, form: Form) -> ImageChunk:
-        asked = _fitted(picture.size, form.max_edge / max(picture.size) if form.max_edge else 1)
-        size = self._within_budget(asked, form)
+    def _prepare(self, picture: Picture, digest: str, options: ImageOptions) -> ImageChunk:
+        asked = _fitted(
+            picture.size, options.max_edge / max(picture.size) if options.max_edge else 1
+        )
+        size = self._within_budget(asked, options)
         if size == picture.size:
-            image = picture.decode(self._scale(picture, form))
+            image = picture.decode(self._scale(picture, options))
         else:
             spare = min(picture.size[0] // size[0], picture.size[1] // size[1])
             image = picture.decode(next(n for n in picture.scales if n <= spare), size)
-        image = _no_longer_than(image, form.max_aspect_ratio)
-        chunk = self._process(image, f"{digest}-{image.width}x{image.height}", form.options)
+        image = _no_longer_than(image, options.max_aspect_ratio)
+        chunk = self._process(image, f"{digest}-{image.width}x{image.height}", options.processor)
         return replace(chunk, is_reduced=size != asked)
 
-    def _within_budget(self, size: Size, form: Form) -> Size:
+    def _within_budget(self, size: Size, options: ImageOptions) -> Size:
         most, pixels = self._model.budget.pixels, math.prod(size)
         if most is None or pixels <= most:
             return size
-        if form.shortcut == "none":
+        if options.shortcut == "none":
             raise ImageTooLargeError(
                 f"The image has {size[0]}x{size[1]} pixels, and --limit-mm-per-prompt allows "
                 f'{most:,}: shrink it, or send it with "detail": "high".'
             )
         return _fitted(size, math.sqrt(most / pixels))
 
-    def _scale(self, picture: Picture, form: Form) -> int:
+    def _scale(self, picture: Picture, options: ImageOptions) -> int:
         """The most that a picture can be divided by, if the model shrinks it further anyway."""
         shortest, common = min(picture.size), math.gcd(*picture.size)
-        scales = picture.scales[:-1] if form.shortcut != "none" else ()
+        scales = picture.scales[:-1] if options.shortcut != "none" else ()
         for scale in scales:
-            is_allowed = form.shortcut == "any" or common % scale == 0
+            is_allowed = options.shortcut == "any" or common % scale == 0
             side = shortest // scale
-            if is_allowed and side >= SMALLEST_SIDE and side >= self._side_used(form.options):
+            if is_allowed and side >= SMALLEST_SIDE and side >= self._side_used(options.processor):
                 return scale
         return 2 if scales and math.prod(picture.size) > limits.MAX_DECODED_PIXELS else 1
 
-    def _measure_side_used(self, options: str) -> float:
+    def _measure_side_used(self, processor_options: str) -> float:
         """The side of a square with as many pixels as the model keeps of a huge picture."""
         probe = Image.new("RGB", (PROBE_SIDE, PROBE_SIDE))
-        side = math.sqrt(self._process(probe, "probe", options).pixels)
+        side = math.sqrt(self._process(probe, "probe", processor_options).pixels)
         return side if 0 < side < 0.8 * PROBE_SIDE else math.inf
 
-    def _process(self, image: Image.Image, digest: str, options: str) -> ImageChunk:
+    def _process(self, image: Image.Image, digest: str, processor_options: str) -> ImageChunk:
         try:
-            return self._model.prepare(image, digest, json.loads(options))
+            return self._model.prepare(image, digest, json.loads(processor_options))
         except Exception as error:  # Each model's processor fails in its own way.
             raise ImageError(
                 f"The model's processor cannot take this {image.width}x{image.height} image "

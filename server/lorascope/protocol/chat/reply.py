@@ -5,11 +5,10 @@ from typing import Any, Literal, NotRequired
 
 from typing_extensions import TypedDict
 
-from lorascope.core.output import CallPiece, FinishReason, Output
+from lorascope.core.output import CallPiece, FinishReason, Output, Reply
 from lorascope.protocol import replies
 from lorascope.protocol.chat.request import ChatRequest
 from lorascope.protocol.replies import Event
-from lorascope.runtime.pipeline import Reply
 
 
 class MadeFunctionCall(TypedDict):

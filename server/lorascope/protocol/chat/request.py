@@ -7,7 +7,7 @@ from pydantic import Field
 from lorascope.core.errors import RequestError, UnsupportedError
 from lorascope.core.request import Chat, Detail, Ending, ImageRef, Message, Role, ToolUse
 from lorascope.protocol.formats import ResponseFormat
-from lorascope.protocol.generation import ChoicesRequest, RivalCount, TokenCount
+from lorascope.protocol.generation import ChoicesRequest, TokenCount, TopLogprobs
 from lorascope.protocol.parsing import Body, JsonObject, Refused, or_text
 from lorascope.protocol.tools import (
     MAX_TOOLS,
@@ -133,7 +133,7 @@ class ChatRequest(ChoicesRequest):
     max_tokens: TokenCount | None = None
     max_completion_tokens: TokenCount | None = None
     logprobs: bool = False
-    top_logprobs: RivalCount = 0
+    top_logprobs: TopLogprobs = 0
     response_format: ResponseFormat = ResponseFormat(type="text")
     tools: list[FunctionTool] = Field([], max_length=MAX_TOOLS, fail_fast=True)
     tool_choice: Annotated[ToolChoice, or_text(ToolChoice, lambda mode: {"type": mode})] = (
@@ -150,19 +150,15 @@ class ChatRequest(ChoicesRequest):
         messages = (m.to_core(f"messages[{n}]") for n, m in enumerate(self.messages))
         functions = [tool.function for tool in self.tools]
         tools = self.tool_choice.to_core(functions, self.parallel_tool_calls)
-        sampling = self.sampling(
+        shared = self.shared(
             self.max_completion_tokens or self.max_tokens,
             self.top_logprobs if self.logprobs else None,
             self.response_format.to_core(),
             tools,
         )
+        variables = self.chat_template_kwargs
         return Chat(
-            self.model or None,
-            with_results_in_order(messages),
-            self.with_choices(sampling),
-            self._ending(),
-            tools,
-            template_variables=self.chat_template_kwargs,
+            with_results_in_order(messages), self._ending(), "messages", variables, **shared
         )
 
     @property

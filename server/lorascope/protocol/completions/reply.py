@@ -7,11 +7,10 @@ from typing import NotRequired
 
 from typing_extensions import TypedDict
 
-from lorascope.core.output import FinishReason, Logprob, Output, PromptReport
-from lorascope.generation.job import Job
+from lorascope.core.output import FinishReason, Logprob, Output, PromptReport, Reply
+from lorascope.core.prompt import Prompt
 from lorascope.protocol import replies
 from lorascope.protocol.completions.request import CompletionRequest
-from lorascope.runtime.pipeline import Reply
 
 
 class TextLogprobs(TypedDict):
@@ -71,17 +70,17 @@ class _Writer:
         self._offsets: dict[int, _Offset] = {}  # Of each choice that has begun.
 
     async def choice(self, output: Output) -> TextChoice:
-        request, job = self._request, self._reply.jobs[output.index // self._request.n]
+        request, prompt = self._request, self._reply.prompts[output.index // self._request.n]
         is_echoed = request.echo and output.index not in self._offsets
         self._offsets.setdefault(output.index, _Offset())
         choice: TextChoice = {
             "index": output.index,
-            "text": job.prompt.text + output.text if is_echoed else output.text,
+            "text": prompt.text + output.text if is_echoed else output.text,
             "logprobs": None,
             "finish_reason": output.finish_reason,
         }
         if request.logprobs is not None and is_echoed and output.prompt:
-            steps = await asyncio.to_thread(_prompt_steps, job, output.prompt)
+            steps = await asyncio.to_thread(_prompt_steps, self._reply, prompt, output.prompt)
             steps += output.logprobs
             choice["logprobs"] = await asyncio.to_thread(self._logprobs, output.index, steps)
         elif request.logprobs is not None:
@@ -111,21 +110,19 @@ class _Writer:
                 table["token_logprobs"].append(None)
                 table["top_logprobs"].append(None)
             else:
-                rivals = reversed([*step.alternatives, step])  # Of equal texts, the likeliest wins.
+                top = reversed([*step.alternatives, step])  # Of equal texts, the likeliest wins.
                 table["token_logprobs"].append(replies.finite(step.value))
-                table["top_logprobs"].append(
-                    {_text(r.token): replies.finite(r.value) for r in rivals}
-                )
+                table["top_logprobs"].append({_text(r.token): replies.finite(r.value) for r in top})
         return table
 
 
-def _prompt_steps(job: Job, report: PromptReport) -> list[Logprob | bytes]:
-    spell, (first, *others) = job.style.spelling.of, job.prompt.ids
+def _prompt_steps(reply: Reply, prompt: Prompt, report: PromptReport) -> list[Logprob | bytes]:
+    spell, (first, *others) = reply.token_bytes, prompt.ids
     steps: list[Logprob | bytes] = [spell(first)]
-    for token, candidates in zip(others, report.logprobs, strict=True):
+    for token, candidates in zip(others, report.logprobs or (), strict=True):
         ranked = sorted(candidates, key=lambda other: candidates[other][1])
-        rivals = tuple(Logprob(spell(other), candidates[other][0]) for other in ranked)
-        steps.append(Logprob(spell(token), candidates[token][0], rivals))
+        top = tuple(Logprob(spell(other), candidates[other][0]) for other in ranked)
+        steps.append(Logprob(spell(token), candidates[token][0], top))
     return steps
 
 

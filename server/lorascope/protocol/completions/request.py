@@ -7,7 +7,7 @@ from pydantic import BeforeValidator, Field, StrictInt, TypeAdapter, ValidationE
 from lorascope.core.errors import RequestError
 from lorascope.core.request import Completion
 from lorascope.protocol.formats import ResponseFormat
-from lorascope.protocol.generation import MAX_CHOICES, ChoicesRequest, RivalCount
+from lorascope.protocol.generation import MAX_CHOICES, ChoicesRequest, TopLogprobs
 from lorascope.protocol.parsing import Refused
 
 TokenIds = Annotated[list[Annotated[StrictInt, Field(ge=0, lt=2**31)]], Field(fail_fast=True)]
@@ -35,7 +35,7 @@ class CompletionRequest(ChoicesRequest):
         list[Any], BeforeValidator(_as_batch, json_schema_input_type=str | TokenIds | Batch)
     ]
     max_tokens: int = Field(16, ge=0, lt=2**31)
-    logprobs: RivalCount | None = None
+    logprobs: TopLogprobs | None = None
     add_special_tokens: bool = True
     response_format: ResponseFormat = ResponseFormat(type="text")
 
@@ -46,7 +46,5 @@ class CompletionRequest(ChoicesRequest):
                 "prompt",
             )
         prompts = tuple(given if isinstance(given, str) else tuple(given) for given in self.prompt)
-        sampling = self.sampling(self.max_tokens, self.logprobs, self.response_format.to_core())
-        return Completion(
-            self.model or None, prompts, self.with_choices(sampling), self.add_special_tokens
-        )
+        shared = self.shared(self.max_tokens, self.logprobs, self.response_format.to_core())
+        return Completion(prompts, self.add_special_tokens, **shared)

@@ -8,11 +8,10 @@ from typing import Any, Literal, NotRequired
 from typing_extensions import TypedDict
 
 from lorascope.core.errors import public_message
-from lorascope.core.output import CallPiece, Logprob, Output, Usage
+from lorascope.core.output import CallPiece, Logprob, Output, Reply, Usage
 from lorascope.protocol import replies
 from lorascope.protocol.replies import Event
 from lorascope.protocol.responses.request import ResponsesRequest
-from lorascope.runtime.pipeline import Reply
 
 Json = dict[str, Any]
 Status = Literal["in_progress", "completed", "incomplete"]
@@ -212,7 +211,7 @@ def _opened(reply: Reply, request: ResponsesRequest) -> Response:
         "id": f"resp_{reply.id}",
         "object": "response",
         "created_at": int(time.time()),
-        "model": reply.jobs[0].model,
+        "model": reply.model,
         "status": "in_progress",
         "error": None,
         "incomplete_details": None,

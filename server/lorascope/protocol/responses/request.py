@@ -9,7 +9,7 @@ from pydantic import Field
 from lorascope.core.request import Chat, Detail, ImageRef, Message, ToolUse
 from lorascope.protocol.chat.request import MAX_MESSAGES, MAX_PARTS
 from lorascope.protocol.formats import FormatType, NamedSchema
-from lorascope.protocol.generation import GenerationRequest, RivalCount, TokenCount
+from lorascope.protocol.generation import GenerationRequest, TokenCount, TopLogprobs
 from lorascope.protocol.parsing import Body, JsonObject, Refused, or_text
 from lorascope.protocol.tools import (
     MAX_TOOLS,
@@ -133,7 +133,7 @@ class ResponsesRequest(GenerationRequest):
     instructions: str | None = None
     max_output_tokens: TokenCount | None = None
     include: list[str] = Field([], max_length=64)
-    top_logprobs: RivalCount = 0
+    top_logprobs: TopLogprobs = 0
     text: TextOptions = TextOptions()
     tools: list[FlatFunction] = Field([], max_length=MAX_TOOLS, fail_fast=True)
     tool_choice: Annotated[FlatToolChoice, or_text(FlatToolChoice, lambda mode: {"type": mode})] = (
@@ -145,20 +145,14 @@ class ResponsesRequest(GenerationRequest):
 
     def to_core(self) -> Chat:
         tools = self.tool_choice.to_core(self.tools, self.parallel_tool_calls)
-        sampling = self.sampling(
+        shared = self.shared(
             self.max_output_tokens,
             self.top_logprobs if self.top_logprobs or LOGPROBS in self.include else None,
             self.text.format.constraint(self.text.format.type, "text.format"),
             tools,
         )
-        return Chat(
-            self.model or None,
-            with_results_in_order(_as_turns(self._items())),
-            sampling,
-            tools=tools,
-            param="input",
-            template_variables=self.chat_template_kwargs,
-        )
+        messages = with_results_in_order(_as_turns(self._items()))
+        return Chat(messages, "answer", "input", self.chat_template_kwargs, **shared)
 
     def _items(self) -> Iterator[Message]:
         if self.instructions:

@@ -43,7 +43,7 @@ class Vocabulary:
         self._alike: defaultdict[bytes, list[int]] = defaultdict(list)
         pieces = style.tokenizer.get_vocab()
         for piece in sorted(pieces, key=lambda piece: (len(piece), pieces[piece])):
-            self._alike[style.spelling.of(pieces[piece])].append(pieces[piece])
+            self._alike[style.answers.detokenizer.of(pieces[piece])].append(pieces[piece])
         twins = [token for tokens in self._alike.values() for token in tokens[1:]]
         # An image token in an answer would ask the reference for another picture.
         added = style.tokenizer.added_tokens_decoder

@@ -62,7 +62,10 @@ class MergedReference:
 
     def follow_ups(self, answers: Sequence[Answer]) -> list[Question]:
         """An engine goes its own way, so it is set back on the served answer every few tokens."""
-        spell, ends = self.subject.style.spelling.text, range(1, ANSWER_TOKENS, TOKENS_AFTER_LEAD)
+        spell, ends = (
+            self.subject.style.answers.detokenizer.text,
+            range(1, ANSWER_TOKENS, TOKENS_AFTER_LEAD),
+        )
         return [
             replace(answer.question, lead=lead)
             for answer in answers
@@ -106,11 +109,15 @@ class MergedReference:
 
     def _scores(self, model: str, answers: Sequence[Answer]) -> Scores:
         subject, style, flags = self.subject, self.subject.style, self.subject.flags
-        changes = {"model": model, "lora_modules": (), "chat_template": style.template.source}
+        changes = {
+            "model": model,
+            "lora_modules": (),
+            "chat_template": style.builder.template.source,
+        }
         changes["family"] = subject.settings.family or style.family.name  # A merge can hide it.
         settings = subject.settings.model_copy(update=changes)
-        if style.image_options:
-            own = ("--mm-processor-kwargs", json.dumps(style.image_options))
+        if style.images.own:
+            own = ("--mm-processor-kwargs", json.dumps(style.images.own))
             flags = replace(flags, command_line=(*flags.command_line, *own))
         with serving(settings, flags, subject.scratch) as http:
             questions = [answer.question for answer in answers]
@@ -124,8 +131,7 @@ class MergedReference:
 
     @property
     def _has_base_prompts(self) -> bool:
-        own, usual = self.subject.style, self.subject.base_style
-        return own.template.source == usual.template.source and not own.image_options
+        return {"chat template", "image size"}.isdisjoint(self.subject.style.own)
 
     @cached_property
     def _tensors(self) -> dict[str, Tensor]:

@@ -109,7 +109,7 @@ class PeftReference:
         inputs = {"input_ids": ids, "attention_mask": torch.ones_like(ids)}
         if not (picture := answer.question.picture):
             return inputs
-        text = self.subject.style.placeholder
+        text = self.subject.style.builder.placeholder
         alone = self._processor(text=text, images=[picture.pixels], return_tensors="pt", **options)
         for name in (name for name in alone if name.endswith("token_type_ids")):
             inputs[name] = torch.isin(ids, alone["input_ids"][alone[name] == 1]).long()

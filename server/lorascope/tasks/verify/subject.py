@@ -16,7 +16,6 @@ from lorascope.core.naming import Naming
 from lorascope.core.prompt import ImageBudget
 from lorascope.core.request import Message
 from lorascope.engine.vllm.preflight import Host
-from lorascope.media.image.prepare import Form
 from lorascope.model.checkpoint import Checkpoint
 from lorascope.prompts.style import PromptStyle
 from lorascope.runtime.status import Status
@@ -88,12 +87,16 @@ class Subject:
         return Naming(self.style.family.modules)
 
     def image_options(self, style: PromptStyle) -> dict[str, Any]:
-        options: dict[str, Any] = json.loads(self._form(style).options)
+        options: dict[str, Any] = json.loads(
+            style.images.options(self.settings.default_detail).processor
+        )
         return options
 
     def questions(self, material: Material) -> list[Question]:
         for prompt in material.prompts:
-            tokens = self.style.draft([Message("user", (prompt,))]).text_tokens + ANSWER_TOKENS
+            tokens = (
+                self.style.builder.draft([Message("user", (prompt,))]).text_tokens + ANSWER_TOKENS
+            )
             if tokens > self.context:
                 raise StartupError(
                     f"A --prompt and its answer take {tokens} tokens, and the context has "
@@ -103,10 +106,8 @@ class Subject:
             return material.as_text()
         # Small enough that the server hands them to the model's processor as they are.
         budget = math.isqrt(self.images.pixels) if self.images.pixels else MAX_EDGE
-        return material.with_pictures(min(budget, self._form(self.style).max_edge or MAX_EDGE))
-
-    def _form(self, style: PromptStyle) -> Form:
-        return Form.low(style) if self.settings.default_detail == "low" else Form.own(style)
+        edge = self.style.images.options(self.settings.default_detail).max_edge or MAX_EDGE
+        return material.with_pictures(min(budget, edge))
 
 
 def name_of(dtype: torch.dtype) -> str:

@@ -6,7 +6,7 @@ from lorascope.core.errors import ContextLengthError
 
 
 @dataclass(frozen=True)
-class Room:
+class ContextBudget:
     context: int
     answer: int = 0  # The least that must be left for it.
     is_answer_open: bool = False  # No max_tokens says how long it may get.
@@ -14,12 +14,12 @@ class Room:
     taken: int = 0
     param: str = "messages"
 
-    def after(self, tokens: int) -> "Room":
+    def after(self, tokens: int) -> "ContextBudget":
         self.check(tokens)
         return replace(self, taken=self.taken + tokens)
 
     @property
-    def comfortable(self) -> "Room":
+    def with_longer_answer(self) -> "ContextBudget":
         """With space for more than a word of an answer of unknown length."""
         return replace(self, answer=max(self.answer, self.is_answer_open * self.context // 8))
 

@@ -1,12 +1,17 @@
-"""What an adapter may change in the way that pictures are prepared."""
+"""The sizes at which a model sees images, and what an adapter may change in them."""
 
 import copy
+import json
 from collections.abc import Mapping
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal
 
 import transformers
 
 from lorascope.core.errors import TemplateError, first_few, quoted
+from lorascope.core.request import Detail
+from lorascope.model.families.family import Family
+from lorascope.model.prompt_files import PromptFiles
 
 # Keys of an image processor's settings that say nothing about an RGB picture's pixels.
 INERT_KEYS = (
@@ -14,6 +19,40 @@ INERT_KEYS = (
     *("return_tensors", "data_format", "input_data_format", "device", "disable_grouping"),
     *("do_convert_rgb", "return_row_col_info"),
 )
+
+
+@dataclass(frozen=True)
+class ImageOptions:
+    """One way to prepare pictures."""
+
+    processor: str  # Its options, as JSON.
+    max_aspect_ratio: int
+    max_edge: int | None = None
+    # How a JPEG may be decoded at a reduced scale. A model chooses its tile grid from the exact
+    # ratio of the sides, which "exact" keeps. One tile has no grid to keep.
+    shortcut: Literal["none", "exact", "any"] = "exact"
+
+
+@dataclass(frozen=True)
+class ImageRule:
+    family: Family
+    settings: Mapping[str, Any]  # Of the model's image processor.
+    own: Mapping[str, Any] = field(default_factory=dict)  # Those that an adapter has changed.
+
+    def with_own(self, files: PromptFiles) -> "ImageRule":
+        limits = self.family.image_size_limits
+        return replace(self, own=changed_settings(files.image_settings, self.settings, limits))
+
+    def options(self, detail: Detail, times: int = 1) -> ImageOptions:
+        """For "low", the family's smallest size multiplied by `times`."""
+        low, ratio = self.family.low_detail, self.family.max_aspect_ratio
+        if detail != "low":
+            processor = json.dumps(self.own, sort_keys=True)
+            return ImageOptions(processor, ratio, None, "none" if detail == "original" else "exact")
+        smaller = {**self.own} | low.processor_options(self.settings, times)
+        edge = low.max_edge and low.max_edge * times
+        processor = json.dumps(smaller, sort_keys=True)
+        return ImageOptions(processor, ratio, edge, "any" if times == 1 else "exact")
 
 
 def changed_settings(

@@ -1,0 +1,111 @@
+"""Turning a conversation into token ids."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import groupby
+from typing import Any
+
+from lorascope.core.errors import RequestError, TemplateError
+from lorascope.core.prompt import ImageChunk, Prompt, TextChunk
+from lorascope.core.request import Ending, ImageRef, Message, Tool
+from lorascope.model.families.family import Family
+from lorascope.prompts.encoder import IMAGE, Encoder
+from lorascope.prompts.template import PROBE, ChatTemplate
+
+CUT = f"{PROBE}cut"  # Marks where a message that is to be continued breaks off.
+
+
+@dataclass(frozen=True)
+class Draft:
+    """A prompt whose pictures are still missing."""
+
+    text: str
+    ids: list[int]
+
+    @property
+    def text_tokens(self) -> int:
+        return len(self.ids) - self.ids.count(IMAGE)
+
+    def fill(self, images: Iterable[ImageChunk], dropped_images: int = 0) -> Prompt:
+        remaining = iter(images)
+        chunks: list[TextChunk | ImageChunk] = []
+        for is_image, run in groupby(self.ids, lambda token: token == IMAGE):
+            ids = tuple(run)
+            chunks += [next(remaining) for _ in ids] if is_image else [TextChunk(ids)]
+        return Prompt(self.text, tuple(chunks), dropped_images)
+
+
+@dataclass(frozen=True)
+class PromptBuilder:
+    family: Family
+    template: ChatTemplate
+    encoder: Encoder
+    placeholder: str | None  # None if the model takes no images.
+    bos: str | None
+
+    def draft(
+        self,
+        messages: Sequence[Message],
+        ending: Ending = "answer",
+        tools: Sequence[Tool] = (),
+        variables: Mapping[str, Any] | None = None,
+    ) -> Draft:
+        shielded, tools, variables = self.encoder.shield_all((messages, tools, variables))
+        has_system = any(message.role == "system" for message in messages)
+        default = None if has_system else self.family.system_prompt
+        turns = [Message("system", (default,)), *shielded] if default else list(shielded)
+        if ending == "continued":
+            turns[-1] = _with_cut(turns[-1])
+        try:
+            rendered = self.template.render(turns, ending == "answer", tools, variables)
+        except TemplateError as error:
+            raise RequestError(self.encoder.unshield(str(error)), "messages") from error
+        if ending == "continued":
+            rendered = _up_to_cut(rendered)
+        if (placeholder := self.placeholder) and (margin := self.family.image_margin):
+            rendered = rendered.replace(placeholder, margin + placeholder + margin)
+        # As in transformers: a processor adds BOS unless the template did, a tokenizer never.
+        has_bos = self.bos and rendered.startswith(self.bos)
+        ids = self.encoder.encode(rendered, self.placeholder is not None and not has_bos)
+        draft = Draft(self.encoder.unshield(rendered), ids)
+        _check_nothing_is_lost(shielded, rendered, draft)
+        return draft
+
+
+def _with_cut(message: Message) -> Message:
+    *parts, last = message.parts
+    ending = (last + CUT,) if isinstance(last, str) else (last, CUT)
+    return replace(message, parts=(*parts, *ending))
+
+
+def _up_to_cut(rendered: str) -> str:
+    if CUT not in rendered:
+        raise RequestError(
+            "The model's chat template leaves out the last message, so it cannot be continued.",
+            "continue_final_message",
+        )
+    return rendered.rpartition(CUT)[0]
+
+
+def _check_nothing_is_lost(messages: Sequence[Message], rendered: str, draft: Draft) -> None:
+    """Templates skip what they do not expect, such as a second system message."""
+    position = 0
+    for index, message in enumerate(messages):
+        # Templates cut the reasoning out of past answers on purpose, and quote tools' results.
+        texts = [] if message.role in ("assistant", "tool") else message.parts
+        for text in (part.strip() for part in texts if isinstance(part, str)):
+            found = rendered.find(text, position)
+            if found < 0 and text not in rendered:
+                raise RequestError(
+                    f"The model's chat template leaves out this {message.role} message: "
+                    "move its text into another one.",
+                    f"messages[{index}]",
+                )
+            position = max(position, found)
+    images = sum(isinstance(part, ImageRef) for message in messages for part in message.parts)
+    if (placed := draft.ids.count(IMAGE)) != images:
+        raise RequestError(
+            f"The model's chat template placed {placed} images for the {images} sent: "
+            "send images in user messages only.",
+            "messages",
+        )
