@@ -4,6 +4,7 @@ import statistics
 import time
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import psutil
 import torch
@@ -14,7 +15,7 @@ from lorascope.engine.vllm.environment import prepare_environment
 from lorascope.media.fetch.sources import ImageFile
 from lorascope.media.image.prepare import Preparer
 from lorascope.prompts.image_rule import ImageOptions
-from lorascope.prompts.style import PromptStyle
+from lorascope.runtime.status import Status
 
 PHOTOS, PAGES = 6, 16
 RUNS = 5
@@ -48,19 +49,17 @@ class Workers:
 
     def __init__(self) -> None:
         prepare_environment()
-        from lorascope.engine.vllm.plan import EnginePlan
+        from lorascope.runtime.preparation import Preparation
 
-        plan = EnginePlan(Settings(model=servers.MODEL), EngineFlags({"dtype": "float32"}))
-        files = plan.checkpoint.prompt_files
-        self._low = ImageOptions.low(
-            PromptStyle.of_model(plan.family, files, plan.tokenizer, plan.placeholder)
-        )
-        self._preparer = Preparer(plan.images)
+        settings = Settings(model=servers.MODEL, engine_flags=EngineFlags({"dtype": "float32"}))
+        prepared = Preparation(settings, Path(), Status())
+        self._low = prepared.style.images.options("low")
+        self._preparer = Preparer(prepared.plan.images)
         torch.set_num_threads(1)
 
     def pixel_error(self, jpeg: bytes) -> float:
         """The mean difference that the reduced decode makes to the model's input, out of 255."""
-        full = ImageOptions(self._low.options, self._low.max_aspect_ratio, shortcut="none")
+        full = ImageOptions(self._low.processor, self._low.max_aspect_ratio, shortcut="none")
         chunks = (self._preparer.prepare(ImageFile.of(jpeg), form) for form in (self._low, full))
         quick, exact = (chunk.features.item["pixel_values"].data for chunk in chunks)
         return (quick - exact).abs().mean().item() * 255 / 2

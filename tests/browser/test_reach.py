@@ -5,7 +5,7 @@ from contextlib import closing
 
 from playwright.sync_api import expect
 
-from lorascope.api.stand_in import StandIn
+from lorascope.api.startup_server import StartupServer
 from lorascope.config.settings import Settings
 from lorascope.runtime.status import Status
 from tests.support.browser import new_tab
@@ -40,7 +40,7 @@ def test_it_waits_for_a_server_that_is_starting(server, blank_tab):
     tab.page.clock.install()
     with (
         socket.create_server(("127.0.0.1", 0)) as listener,
-        closing(StandIn(listener, Settings(model="tiny"), status)),
+        closing(StartupServer(listener, Settings(model="tiny"), status)),
     ):
         tab.page.goto(f"http://127.0.0.1:{listener.getsockname()[1]}")
         expect(tab.connection).to_contain_text("The server is loading the weights")

@@ -1,29 +1,36 @@
 """Each fused step against the module of vLLM or torch that it stands in for."""
 
+from unittest import mock
+
 import pytest
 import torch
 from torch import nn
 from vllm.config import VllmConfig, set_current_vllm_config
+from vllm.model_executor import custom_op
 from vllm.model_executor.layers.activation import SiluAndMul
 from vllm.model_executor.layers.layernorm import RMSNorm
 from vllm.platforms import current_platform
 
-from lorascope.plugin.kernels.activations import fuse_activations
-from lorascope.plugin.kernels.library import build
+from lorascope.plugin.kernels import activations
 
 pytestmark = pytest.mark.skipif(not current_platform.is_cpu(), reason="needs vLLM's CPU build")
 
 
-def trained_norm(width):
-    norm = RMSNorm(width)
-    norm.weight.data.normal_()
+def trained_norm(kind, width):
+    norm = kind(width)
+    norm.weight.data.normal_(generator=torch.Generator().manual_seed(0))
     return norm
 
 
 MODULES = {
-    "gelu": (lambda width: nn.GELU("tanh"), 1),
-    "silu": (lambda width: SiluAndMul(compile_native=False), 1),
-    "norm": (trained_norm, 2),
+    "gelu": (nn.GELU, activations.FusedTanhGelu, lambda kind, _: kind("tanh"), 1),
+    "silu": (
+        SiluAndMul,
+        activations.FusedSiluAndMul,
+        lambda kind, _: kind(compile_native=False),
+        1,
+    ),
+    "norm": (RMSNorm, activations.FusedRmsNorm, trained_norm, 2),
 }
 
 
@@ -33,16 +40,23 @@ MODULES = {
 @torch.inference_mode()
 def test_gives_the_same_numbers(name, spread, shape):
     current_platform.import_kernels()
-    make, count = MODULES[name]
+    *kinds, make, count = MODULES[name]
     with set_current_vllm_config(VllmConfig()):
-        module = make(shape[-1])
+        theirs, ours = (make(kind, shape[-1]) for kind in kinds)
     inputs = [torch.randn(shape) * spread for _ in range(count)]
-    wanted = module(*(tensor.clone() for tensor in inputs))
-    fuse_activations(module, build())
-    assert "forward" in vars(module)
-    torch.testing.assert_close(module(*inputs), wanted, atol=1e-5, rtol=1e-5)
+    wanted = theirs(*(tensor.clone() for tensor in inputs))
+    torch.testing.assert_close(ours(*inputs), wanted, atol=1e-5, rtol=1e-5)
+
+
+def test_vllm_builds_ours_once_they_are_registered():
+    with mock.patch.dict(custom_op.op_registry_oot), set_current_vllm_config(VllmConfig()):
+        activations.register_fused_ops()
+        built = [type(RMSNorm(8)), type(SiluAndMul(compile_native=False))]
+    assert built == [activations.FusedRmsNorm, activations.FusedSiluAndMul]
 
 
 def test_the_exact_gelu_is_left_alone():
-    fuse_activations(module := nn.GELU(), build())
-    assert "forward" not in vars(module)
+    activations.replace_tanh_gelu(
+        model := nn.Sequential(nn.GELU(), shared := nn.GELU("tanh"), shared)
+    )
+    assert [type(module) for module in model] == [nn.GELU, *[activations.FusedTanhGelu] * 2]

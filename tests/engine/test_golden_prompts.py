@@ -6,13 +6,14 @@ from unittest import mock
 
 import pytest
 
-from lorascope.config.settings import EngineFlags, Settings
 from lorascope.core.output import Step
 from lorascope.engine.vllm.environment import prepare_environment
-from lorascope.engine.vllm.plan import EnginePlan
+from lorascope.engine.vllm.image_processor import ImageProcessor
 from lorascope.media.fetch.sources import ImageFile
 from lorascope.media.image.prepare import Preparer
-from lorascope.prompts.style import PromptStyle
+from lorascope.runtime.preparation import Preparation
+from lorascope.runtime.status import Status
+from tests.support.flags import resolve
 from tests.support.pictures import blotches, encoded
 from tests.support.published import assemble, needs_published_files, plain_encoder
 from tests.support.styles import PICTURE, reader_of, said
@@ -151,12 +152,9 @@ class Model:
     def __init__(self, golden, folder):
         self.golden = golden
         self.encode = plain_encoder(assemble(golden.source, folder, **golden.config))
-        plan = EnginePlan(
-            Settings(model=str(folder)), EngineFlags({"dtype": "bfloat16", "load_format": "dummy"})
-        )
-        files = plan.checkpoint.prompt_files
-        self.style = PromptStyle.of_model(plan.family, files, plan.tokenizer, plan.placeholder)
-        self._preparer = Preparer(plan.images)
+        settings = resolve(folder, "--dtype=bfloat16", "--load-format=dummy")
+        prepared = Preparation(settings, folder, Status())
+        self.style, self._preparer = prepared.style, Preparer(ImageProcessor(prepared.model))
 
     def image(self, size, detail):
         file = ImageFile.of(encoded(blotches(0, size), "JPEG"))

@@ -7,12 +7,13 @@ from unittest import mock
 
 import pytest
 
-from lorascope.cli import options
-from lorascope.config.settings import EngineFlags, Settings
+from lorascope.config import sources
+from lorascope.config.settings import EngineFlags
 from lorascope.core.errors import StartupError
 from lorascope.engine.vllm.environment import prepare_environment
 from lorascope.engine.vllm.flags import parse_engine_flags
-from lorascope.engine.vllm.plan import EnginePlan
+from lorascope.engine.vllm.model import read_model
+from lorascope.engine.vllm.plan import plan_engine
 from lorascope.engine.vllm.tool_parsers import VllmToolParser
 from tests.support.flags import resolve
 from tests.support.scripted import CAPACITY
@@ -28,7 +29,7 @@ def _own_environment():
 
 
 def parse(*words):
-    return parse_engine_flags(EngineFlags(command_line=tuple(map(options.dashed, words))), ".")
+    return parse_engine_flags(EngineFlags(command_line=tuple(map(sources.dashed, words))), ".")
 
 
 @pytest.mark.parametrize(
@@ -71,20 +72,20 @@ def test_a_bad_engine_flag(word, message):
     ],
 )
 def test_options_that_would_bypass_the_plugin(words, message, tiny_model):
-    plan = EnginePlan(Settings(model=str(tiny_model)), EngineFlags(command_line=tuple(words)))
+    settings = resolve(tiny_model, *words)
     with pytest.raises(StartupError, match=message):
-        plan.vllm_config(CAPACITY)
+        plan_engine(settings, read_model(settings), CAPACITY)
 
 
 def test_a_command_line_for_vllm_serve_works_as_typed():
-    settings, flags = resolve(
+    settings = resolve(
         *("--model", "m", "--served-model-name", "a", "b", "--api-key=secret"),
         *("--enable-lora", "--lora-modules", "line_items=checkpoint-786/", "--max-model-len", "8k"),
         *("--enable-auto-tool-choice", "--tool-call-parser", "hermes", "--trust_remote_code"),
         *("--allowed-origins", '["*"]', "--uvicorn-log-level", "warning", "--disable-log-requests"),
     )
     assert (settings.api_key, settings.allowed_origins) == (("secret",), ("*",))
-    assert parse_engine_flags(flags, ".").max_model_len == 8000
+    assert parse_engine_flags(settings.engine_flags, ".").max_model_len == 8000
 
 
 def test_a_wrong_value_in_a_config_file_is_named_with_its_key():
@@ -101,14 +102,13 @@ def test_a_misspelt_tool_parser():
 
 @pytest.mark.parametrize("file", CONFIGS, ids=lambda file: file.stem)
 def test_the_shipped_configs_load(file):
-    settings, flags = resolve("--config", file)
-    arguments = parse_engine_flags(flags, ".")
+    settings = resolve("--config", file)
+    arguments = parse_engine_flags(settings.engine_flags, ".")
     assert file.stem == settings.model.partition("/")[2].lower()
-    assert arguments.max_model_len == flags.config["max_model_len"]
+    assert arguments.max_model_len == settings.engine_flags.config["max_model_len"]
 
 
 def test_adapters_in_float32_are_refused_on_a_gpu(tiny_model):
-    plan = EnginePlan(Settings(model=str(tiny_model)), EngineFlags({"dtype": "float32"}))
-    plan.host = replace(plan.host, is_cpu=False)
+    model = read_model(settings := resolve(tiny_model, "--dtype", "float32"))
     with pytest.raises(StartupError, match="16 bits only"):
-        plan.vllm_config(CAPACITY)
+        plan_engine(settings, replace(model, host=replace(model.host, is_cpu=False)), CAPACITY)

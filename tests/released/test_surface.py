@@ -55,7 +55,7 @@ def words_of(value):
 
 @pytest.mark.parametrize("key", OWN_KEYS)
 def test_each_config_key_is_also_a_flag_and_a_variable(key, tmp_path):
-    value, (wanted, _) = CONFIG[key], resolve("--config", "config.yaml")
+    value, wanted = CONFIG[key], resolve("--config", "config.yaml")
     others = {name: CONFIG[name] for name in CONFIG if name != key}
     if isinstance(value, bool):
         others[key], flag = not value, [f"--{key}" if value else f"--no-{key}"]
@@ -65,8 +65,8 @@ def test_each_config_key_is_also_a_flag_and_a_variable(key, tmp_path):
     text = " ".join(f"'{word}'" if " " in word else word for word in words_of(value))
     variables = {f"LORASCOPE_{key.upper().replace('-', '_')}": text, "LORASCOPE_CONFIG": str(file)}
     assert key.replace("-", "_") in wanted.model_fields_set
-    assert resolve("--config", file, *flag)[0].model_dump() == wanted.model_dump()
-    assert resolve(**variables)[0].model_dump() == wanted.model_dump()
+    assert resolve("--config", file, *flag).model_dump() == wanted.model_dump()
+    assert resolve(**variables).model_dump() == wanted.model_dump()
 
 
 def test_what_vllms_users_type():

@@ -9,8 +9,8 @@ ROOT = Path(__file__).parents[2]
 
 
 def parse(words, environment):
-    settings, flags = resolve(*words, **environment)
-    return settings, parse_engine_flags(flags, ".")
+    settings = resolve(*words, **environment)
+    return settings, parse_engine_flags(settings.engine_flags, ".")
 
 
 def parse_container(pod, things, root, rank=0):

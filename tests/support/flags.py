@@ -2,11 +2,11 @@
 
 import argparse
 
-from lorascope.cli import options
+from lorascope.config import sources
 
 
 def resolve(*words, **environment):
     parser = argparse.ArgumentParser(allow_abbrev=False)
-    options.add_flags(parser)
-    arguments, others = parser.parse_known_args([options.dashed(str(word)) for word in words])
-    return options.resolve(arguments, others, environment)
+    sources.add_flags(parser)
+    arguments, others = parser.parse_known_args([sources.dashed(str(word)) for word in words])
+    return sources.resolve(arguments, others, environment)

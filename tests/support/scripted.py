@@ -12,11 +12,9 @@ from lorascope.adapters.folders import AdapterFolders
 from lorascope.adapters.registry import AdapterRegistry
 from lorascope.adapters.watcher import Watcher
 from lorascope.api.application import create_application
-from lorascope.api.routes import Routes
 from lorascope.api.server import configure
 from lorascope.config.keys import Keys
 from lorascope.config.settings import Settings
-from lorascope.core.in_flight import RequestsInFlight
 from lorascope.core.output import CallPiece, Step
 from lorascope.core.prompt import ImageBudget, ImageChunk
 from lorascope.core.units import GIB
@@ -24,6 +22,7 @@ from lorascope.engine.interface import AdapterCapacity
 from lorascope.media.loader import image_loader
 from lorascope.runtime.pipeline import Pipeline
 from lorascope.runtime.status import Status
+from lorascope.runtime.wiring import Runtime
 from tests.support.server import Client
 
 CAPACITY = AdapterCapacity(
@@ -36,6 +35,7 @@ class ScriptedEngine:
     """Answers with `script`: tokens or lists of them, then perhaps an exception, or FOREVER."""
 
     budget = ImageBudget(count=3, tokens=100)
+    max_sequences = 500
     failure = None
 
     def __init__(self, script=(65,)):
@@ -97,10 +97,9 @@ def scripted_server(engine, style, compiler, roots=(), is_loopback_only=True, **
     ):
         registry = AdapterRegistry(engine, compiler, CAPACITY, ["base"])
         pipeline = Pipeline(settings, engine, registry, images, style, TaggedCalls)
-        status, requests = Status(), RequestsInFlight(settings.max_requests or 1000)
-        status.turn_ready()
-        routes = Routes.of(pipeline, Watcher(AdapterFolders(roots), registry), status, requests)
-        application = create_application(routes, Keys.read(settings), is_loopback_only)
+        (status := Status()).turn_ready()
+        runtime = Runtime(pipeline, Watcher(AdapterFolders(roots), registry), status, {}, None)
+        application = create_application(runtime, Keys.read(settings), is_loopback_only)
         server = uvicorn.Server(configure(application, settings))
         thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
         thread.start()

@@ -97,7 +97,7 @@ def test_without_keys_a_foreign_page_cannot_post(client):
 
 
 def test_a_keys_variable_is_never_passed_over():
-    assert resolve("m", LORASCOPE_API_KEY="SUPPORT_2026_x")[0].api_key == ("SUPPORT_2026_x",)
+    assert resolve("m", LORASCOPE_API_KEY="SUPPORT_2026_x").api_key == ("SUPPORT_2026_x",)
     with pytest.raises(StartupError, match="1 to 4096"):
         resolve("m", LORASCOPE_API_KEY="")
 
@@ -121,7 +121,7 @@ def test_tls_with_clients_certificates(engine, style, compiler, tmp_path):
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_keys_from_flags_variables_and_files(encoding, tmp_path):
     (tmp_path / "keys").write_text("# team\r\n\r\n from-file \r\n", encoding)
-    settings, _ = resolve(
+    settings = resolve(
         "m",
         "--api-key-file",
         tmp_path / "keys",
@@ -154,5 +154,5 @@ def test_keys_from_flags_variables_and_files(encoding, tmp_path):
 def test_a_faulty_key_stops_the_start_and_is_not_shown(words, content, message, tmp_path):
     (tmp_path / "f").write_text(content)
     with pytest.raises(StartupError, match=message) as caught:
-        Keys.read(resolve("m", *(tmp_path / "f" if w == "FILE" else w for w in words))[0])
+        Keys.read(resolve("m", *(tmp_path / "f" if w == "FILE" else w for w in words)))
     assert "secret" not in str(caught.value)

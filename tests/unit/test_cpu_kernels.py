@@ -1,5 +1,6 @@
 """The C++ kernels against torch in float64, at sizes around every tile's edge."""
 
+import sys
 from types import SimpleNamespace
 
 import pytest
@@ -8,12 +9,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from lorascope.core.normal_form import Delta
+from lorascope.plugin.adapters.delta_kernel import DeltaKernel
 from lorascope.plugin.adapters.shards import LayerDelta
 from lorascope.plugin.kernels import library
-from lorascope.plugin.kernels.deltas import DeltaKernel
 from lorascope.plugin.kernels.linear import NarrowMatrix
-from lorascope.plugin.kernels.tower import encode_tile_by_tile
-from lorascope.plugin.options import CPU_KERNELS_KEY
+from lorascope.vllm_compat import layers
 
 CPU = torch.device("cpu")
 KERNELS = library.build()
@@ -82,16 +82,17 @@ def test_adapters_of_any_rank_in_one_call(lengths_and_ranks, inputs, slices, thr
     assert_close(y, exact)
 
 
-def test_a_towers_layer_gets_each_tile_with_its_own_mask():
+def test_a_towers_layer_gets_each_tile_with_its_own_mask(monkeypatch):
     class Idefics2EncoderLayer(torch.nn.Module):
         def forward(self, hidden, attention_mask):
             assert len(hidden) == 1
             return hidden * attention_mask
 
-    encode_tile_by_tile(layer := Idefics2EncoderLayer())
+    layers.encode_tile_by_tile(layer := Idefics2EncoderLayer())
     assert "forward" not in vars(layer)  # It only has the name of vLLM's class.
-    Idefics2EncoderLayer.__module__ = "vllm.model_executor.models.idefics2_vision_model"
-    encode_tile_by_tile(layer)
+    monkeypatch.setattr(layers, "TOWER_LAYERS", {"towers": "Layer"})
+    monkeypatch.setitem(sys.modules, "towers", SimpleNamespace(Layer=Idefics2EncoderLayer))
+    layers.encode_tile_by_tile(layer)
     hidden, mask = torch.randn(3, 4, 5), torch.randn(3, 1, 5)
     assert torch.equal(layer(hidden, attention_mask=mask), hidden * mask)
 
@@ -102,10 +103,5 @@ def test_without_a_compiler_there_is_one_warning_and_no_library(compiler, monkey
     monkeypatch.setattr(library, "build", library.build.__wrapped__)
     monkeypatch.setattr(library.log, "handlers", [caplog.handler])
     monkeypatch.setattr(library.log, "propagate", False)
-    config = SimpleNamespace(additional_config={CPU_KERNELS_KEY: True})
-    assert [library.library_for(config), library.library_for(config)] == [None, None]
+    assert library.load_library() is None
     assert caplog.text.count("install g++") == 1
-
-
-def test_another_engine_gets_no_kernels():
-    assert library.library_for(SimpleNamespace(additional_config={})) is None

@@ -14,8 +14,8 @@ from PIL import Image, ImageCms, ImageDraw, ImageOps
 
 from lorascope.core import errors
 from lorascope.media import limits
+from lorascope.media.formats import SIGNATURES
 from lorascope.media.image.decode import Picture
-from lorascope.media.image.formats import SIGNATURES
 from lorascope.media.image.jpeg import Jpeg
 from tests.support.pictures import blotches, encoded
 

@@ -2,11 +2,14 @@
 
 import json
 import logging
+from unittest import mock
 
 import pytest
 
 from lorascope.api import metrics
+from lorascope.api.record import RequestRecord
 from lorascope.core.errors import EngineError
+from lorascope.core.in_flight import ConcurrencySlots
 from lorascope.core.output import Usage
 from tests.support.pictures import blotches, user
 from tests.support.server import eventually
@@ -59,13 +62,14 @@ def test_labels_are_bounded_and_unloaded_adapters_make_room(monkeypatch):
     monkeypatch.setattr(metrics, "MAX_MODEL_LABELS", 2)
     monkeypatch.setattr(metrics, "REUSE_SECONDS", 0)
     served = {"a", 'b"\\', "c", "d"}
-    counted = metrics.Metrics(served.__contains__)
+    runtime = mock.Mock(memory={}, **{"pipeline.settings.base_names": ()})
+    runtime.pipeline.adapters.served, runtime.watcher.refused = served, ()
+    runtime.pipeline.images.in_flight.held = runtime.pipeline.images.cache.size = 0
+    counted = metrics.Metrics(runtime, ConcurrencySlots(1))
 
     def labels_after(*models):
         for model in models:
-            counted.count(
-                metrics.RequestRecord("", "POST", status=200, model=model, usage=Usage(1, 0))
-            )
+            counted.count(RequestRecord("", "POST", status=200, model=model, usage=Usage(1, 0)))
         text = counted.exposition().decode().splitlines()
         return [line.split("model=")[1] for line in text if line.startswith("lorascope_prompt")]
 

@@ -14,15 +14,15 @@ from tests.support.flags import resolve
 
 def test_flags_outrank_variables_which_outrank_the_file(tmp_path):
     (tmp_path / "c.yaml").write_text("model: m\nport: 1\nhost: a\nmax-loras: 1\ndtype: half\n")
-    settings, engine = resolve(
+    settings = resolve(
         "--config", tmp_path / "c.yaml", "--port=3", LORASCOPE_PORT="2", LORASCOPE_HOST="b"
     )
     assert (settings.model, settings.port, settings.host, settings.max_loras) == ("m", 3, "b", 1)
-    assert engine.config == {"dtype": "half"}
+    assert settings.engine_flags.config == {"dtype": "half"}
 
 
 def test_vllms_spellings():
-    settings, engine = resolve(
+    settings = resolve(
         *("m", "--lora_modules", "a=x=y", '{"name": "b", "path": "z"}', "--max_model_len=8k"),
         *("--lora-modules=c=w", "--served-model-name", "one", "two"),
     )
@@ -32,20 +32,20 @@ def test_vllms_spellings():
         ("c", "w"),
     ]
     assert settings.base_names == ("one", "two")
-    assert engine.command_line == ("--max-model-len=8k",)
+    assert settings.engine_flags.command_line == ("--max-model-len=8k",)
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_a_config_saved_on_windows(encoding, tmp_path):
     (tmp_path / "c.yaml").write_bytes("model: é\r\nMax_Loras: 2\r\n".encode(encoding))
-    settings, _ = resolve("--config", tmp_path / "c.yaml")
+    settings = resolve("--config", tmp_path / "c.yaml")
     assert (settings.model, settings.max_loras) == ("é", 2)
 
 
 def test_a_kubernetes_service_named_like_our_prefix_is_harmless():
     links = {"LORASCOPE_PORT": "tcp://10.0.0.1:80", "LORASCOPE_SERVICE_HOST": "10.0.0.1"}
-    settings, engine = resolve("m", **links)
-    assert (settings.port, engine.environment) == (8000, {})
+    settings = resolve("m", **links)
+    assert (settings.port, settings.engine_flags.environment) == (8000, {})
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ from importlib.resources import files
 import httpx
 import pytest
 
-from lorascope.api.stand_in import StandIn
+from lorascope.api.startup_server import StartupServer
 from lorascope.config.settings import Settings
 from lorascope.runtime.status import Status
 from tests.support.adapter_files import write_lora
@@ -31,7 +31,7 @@ def test_its_files_and_nothing_else_need_no_key(engine, style, compiler):
 def test_it_is_there_during_the_start_except_on_a_headless_node(headless, status):
     with (
         socket.create_server(("127.0.0.1", 0)) as listener,
-        closing(StandIn(listener, Settings(model="tiny", headless=headless), Status())),
+        closing(StartupServer(listener, Settings(model="tiny", headless=headless), Status())),
         httpx.Client() as http,
     ):
         reply = http.get(f"http://127.0.0.1:{listener.getsockname()[1]}/")

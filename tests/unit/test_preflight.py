@@ -7,7 +7,8 @@ import pytest
 
 from lorascope.core.errors import CannotRunError, UnreadableFileError
 from lorascope.core.units import GIB, MIB
-from lorascope.engine.vllm.preflight import Host, Needs, check_host, split_memory
+from lorascope.engine.vllm.memory import Needs, split_memory
+from lorascope.engine.vllm.preflight import Host, check_host
 from lorascope.model.checkpoint import Checkpoint
 from lorascope.model.hub import Location
 from tests.support.packing import AUTO_GPTQ_FILE, change_json, shard_as_bin, write_packed

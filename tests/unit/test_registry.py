@@ -36,7 +36,7 @@ def test_room_is_sized_from_the_adapters_given(compiler, tmp_path):
     assert room(max_loras=1, max_lora_rank=64) == (1, 64)
     assert room(lora_dir=tmp_path) == (32, 128)
     assert room(lora_dir=tmp_path, is_cpu=False) == (8, 64)
-    assert plan_capacity(Settings(model="m"), [], True, 2) is None
+    assert plan_capacity(Settings(model="m"), [], True, 2).slots == 0
 
 
 def test_replacements_draw_on_a_budget(compiler, tmp_path):

@@ -6,9 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from lorascope.core.normal_form import Delta, NormalForm
+from lorascope.plugin.adapters.delta_kernel import DeltaKernel
 from lorascope.plugin.adapters.runs import Batch, RunLayer
 from lorascope.plugin.adapters.shards import Shard
-from lorascope.plugin.kernels.deltas import DeltaKernel
 from lorascope.plugin.kernels.library import build
 from tests.support.layers import COLUMNS, DELTAS, ROWS, WEIGHT, WHOLE, expected, joined
 

@@ -1,4 +1,4 @@
-"""How much room the engine makes for adapters, and whether one more fits."""
+"""The engine's adapter capacity, and whether one more fits."""
 
 from collections.abc import Collection
 
@@ -16,11 +16,11 @@ OPEN_REPLACEMENT_BYTES = 2 * GIB
 
 def plan_capacity(
     settings: Settings, known: Collection[CompiledAdapter], is_cpu: bool, value_bytes: int
-) -> AdapterCapacity | None:
+) -> AdapterCapacity:
     """Fit the adapters that are known, and with --lora-dir those that may come later."""
     is_open = bool(settings.lora_dir)
     if not known and not is_open:
-        return None
+        return AdapterCapacity()
     slots = CPU_SLOTS if is_cpu else GPU_SLOTS
     rank = max([1, *(adapter.rank for adapter in known)])
     replacement = sum(adapter.replaced_values for adapter in known) * value_bytes

@@ -33,7 +33,7 @@ class Version:
     created: int = field(default_factory=lambda: int(time.time()))
     holders: int = 1  # The requests that use it, and the registry while it has the name.
     is_gone: asyncio.Event = field(default_factory=asyncio.Event)
-    room: asyncio.Event | None = None  # Its predecessor's `is_gone`, if only one of them fits.
+    waits_for: asyncio.Event | None = None  # Its predecessor's `is_gone`, if only one fits.
 
 
 class AdapterRegistry:
@@ -41,7 +41,7 @@ class AdapterRegistry:
         self,
         engine: Engine,
         compiler: Compiler,
-        capacity: AdapterCapacity | None,
+        capacity: AdapterCapacity,
         base_names: Collection[str],
     ) -> None:
         self._engine = engine
@@ -106,8 +106,8 @@ class AdapterRegistry:
             return
         version.holders += 1
         try:
-            if version.room:
-                await version.room.wait()
+            if version.waits_for:
+                await version.waits_for.wait()
             yield version
         finally:
             await self._release(version)
@@ -127,7 +127,7 @@ class AdapterRegistry:
         try:
             check_model_name(name)
         except ValueError as error:
-            raise AdapterRefusedError(f"Its name will not do: {error}.") from error
+            raise AdapterRefusedError(f"Its name is not valid: {error}.") from error
         if name in self._base_names:
             raise AdapterRefusedError("Its name is the base model's: choose another.")
         if name not in self._served and len(self._served) >= MAX_ADAPTERS:
@@ -138,18 +138,16 @@ class AdapterRegistry:
     async def _send_to_engine(
         self, name: str, compiled: CompiledAdapter, old: Version | None
     ) -> Version:
-        if self._capacity is None:
-            raise AdapterRefusedError("The engine has no room for adapters: give --lora-dir.")
-        room = None
+        waits_for = None
         try:
             check_fits(compiled, [v.compiled for v in self._in_engine], self._capacity)
         except AdapterBudgetError:
             # A version takes device memory at its first request, so it can wait for the old one's.
             check_fits(compiled, [v.compiled for v in self._in_engine - {old}], self._capacity)
-            room = old.is_gone if old else None
+            waits_for = old.is_gone if old else None
         adapter = EngineAdapter(next(self._ids), name, compiled.digest, compiled.changes_vision)
         await self._engine.load_adapter(adapter, compiled.file)
-        version = Version(compiled, adapter, room=room)
+        version = Version(compiled, adapter, waits_for=waits_for)
         self._in_engine.add(version)
         return version
 

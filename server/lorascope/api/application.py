@@ -8,6 +8,7 @@ from starlette.types import ASGIApp
 
 from lorascope.api.access import Access
 from lorascope.api.errors import error_response
+from lorascope.api.metrics import Metrics
 from lorascope.api.observation import Observation
 from lorascope.api.openapi import Operation, document
 from lorascope.api.page_files import PageFiles
@@ -15,6 +16,7 @@ from lorascope.api.routes import Routes
 from lorascope.api.transport import Endpoint
 from lorascope.config.keys import Keys
 from lorascope.core.errors import LorascopeError
+from lorascope.core.in_flight import ConcurrencySlots
 from lorascope.protocol.chat.reply import ChatCompletion
 from lorascope.protocol.chat.request import ChatRequest
 from lorascope.protocol.completions.reply import TextCompletion
@@ -23,7 +25,9 @@ from lorascope.protocol.inspection import Rendering, Tokenization, TokenizeReque
 from lorascope.protocol.models import LoadRequest, ModelCard, ModelList, UnloadRequest
 from lorascope.protocol.responses.reply import Response
 from lorascope.protocol.responses.request import ResponsesRequest
+from lorascope.runtime.wiring import Runtime
 
+SLOTS_PER_SEQUENCE = 2  # One runs, and one waits where routers and autoscalers can see it.
 STORED_STATE_PATHS = ("/v1/responses/{rest:path}", "/v1/conversations{rest:path}")
 EXPOSED_HEADERS = (
     *("retry-after", "x-request-id", "x-lorascope-ignored-fields"),
@@ -50,8 +54,15 @@ def _operations(routes: Routes) -> list[Operation]:
     ]
 
 
-def create_application(routes: Routes, keys: Keys, is_loopback_only: bool) -> ASGIApp:
-    settings, images = routes.pipeline.settings, routes.pipeline.images
+def create_application(runtime: Runtime, keys: Keys, is_loopback_only: bool) -> ASGIApp:
+    pipeline = runtime.pipeline
+    settings, images = pipeline.settings, pipeline.images
+    slots = ConcurrencySlots(
+        settings.max_requests or SLOTS_PER_SEQUENCE * pipeline.engine.max_sequences
+    )
+    routes = Routes(
+        pipeline, runtime.watcher.folders, runtime.status, slots, Metrics(runtime, slots)
+    )
     operations = _operations(routes)
     table = [(each.path, each.work, [each.method]) for each in operations]
     table += [(path, routes.stored_state, ["GET", "POST", "DELETE"]) for path in STORED_STATE_PATHS]

@@ -1,116 +1,76 @@
-"""The one place where the parts are wired together."""
+"""The runtime behind a socket, from the first probe to the end of the drain."""
 
-import asyncio
 import ipaddress
 import logging
 import socket
 from collections.abc import Callable
 from contextlib import closing
-from dataclasses import dataclass, replace
 from functools import partial
 
 import uvloop
 
-from lorascope.adapters.registry import AdapterRegistry
-from lorascope.adapters.watcher import Watcher
-from lorascope.api.application import create_application
-from lorascope.api.metrics import Metrics
-from lorascope.api.routes import Routes
 from lorascope.api.server import Server
+from lorascope.api.startup_server import StartupServer
 from lorascope.config.keys import Keys
-from lorascope.config.settings import EngineFlags, Settings
-from lorascope.core.errors import EngineError
-from lorascope.core.in_flight import RequestsInFlight
-from lorascope.engine.vllm.client import VllmEngine, WorkerNode
-from lorascope.engine.vllm.prespawn import HeadStart
-from lorascope.media.loader import ImageLoader, image_loader
-from lorascope.runtime.janitor import Janitor
-from lorascope.runtime.pipeline import Pipeline
-from lorascope.runtime.preparation import Prepared, prepare, refusal_stops_the_start
+from lorascope.config.settings import Settings
+from lorascope.core.errors import EngineError, StartupError
+from lorascope.runtime.start import open_runtime, run_worker_node
 from lorascope.runtime.status import Status
 
 log = logging.getLogger(__name__)
 
-PLACES_PER_SEQUENCE = 2  # One runs, and one waits where routers and autoscalers can see it.
 SHUTTING_DOWN = "The server shut down before the answer was complete: retry on another one."
 
 
-@dataclass(frozen=True)
-class Launch:
-    """What is already in place when vLLM is first imported."""
+def serve(settings: Settings, keys: Keys, on_ready: Callable[[str, bool], None]) -> None:
+    """Until a signal, or the engine's failure. `on_ready` gets the URL, and if it takes images."""
+    status = Status()
 
-    settings: Settings
-    flags: EngineFlags
-    keys: Keys
-    status: Status
-    janitor: Janitor
-    engine_process: HeadStart
-    listener: socket.socket
-    hand_over: Callable[[bool], None]  # Frees the listener. Learns whether the model takes images.
+    async def run() -> None:
+        async with open_runtime(settings, status) as runtime:
+            from lorascope.api.application import create_application  # It imports torch.
 
-
-def serve(launch: Launch) -> None:
-    """Serve until interrupted, or until the engine fails."""
-    settings, status = launch.settings, launch.status
-    prepared = prepare(settings, launch.flags, launch.janitor.scratch, status)
-    plan, config = prepared.plan, prepared.vllm_config
-    log.info("Memory, as planned: %s.", prepared.memory)
-    status.enter("starting the engine and loading the weights")
-    if settings.headless:
-        launch.engine_process.close()
-        with closing(WorkerNode(config)) as node:
-            launch.janitor.take_stock()
+            is_loopback_only = ipaddress.ip_address(listener.getsockname()[0]).is_loopback
+            if not is_loopback_only and not keys.clients:
+                log.warning("Anyone who can reach this port may use the model: consider --api-key.")
+            halt = partial(runtime.pipeline.engine.halt, SHUTTING_DOWN)
+            server = Server(
+                create_application(runtime, keys, is_loopback_only), settings, status, halt
+            )
+            runtime.failure.add_done_callback(lambda _: server.stop_without_draining())
+            startup_server.close()
+            on_ready(url, runtime.pipeline.images.budget.count > 0)
             status.turn_ready()
-            node.run()
-        raise EngineError("This node's workers have stopped.")
-    with closing(VllmEngine(config, launch.engine_process)) as engine:
-        launch.janitor.take_stock()
-        plan.images.allow_tokens(engine.max_image_tokens)
-        with image_loader(settings, plan.images) as images:
-            uvloop.run(_run(launch, prepared, engine, images))
+            await server.serve([listener])
+            if runtime.failure.done():
+                raise EngineError(runtime.failure.result())
+
+    with (
+        _bind(settings.host, settings.port) as listener,
+        closing(StartupServer(listener, settings, status)) as startup_server,
+    ):
+        log.info("Listening on %s.", url := _url(listener, settings.ssl_certfile is not None))
+        if settings.headless:
+            run_worker_node(settings, status)
+        uvloop.run(run())
 
 
-async def _run(launch: Launch, prepared: Prepared, engine: VllmEngine, images: ImageLoader) -> None:
-    settings, status = launch.settings, launch.status
-    failing = asyncio.create_task(engine.until_failure(settings.stall_seconds))
-    await engine.handshake()
-    registry = AdapterRegistry(engine, prepared.compiler, prepared.capacity, settings.base_names)
-    for name, compiled in prepared.named.items():
-        with refusal_stops_the_start(name):
-            await registry.install(name, compiled, may_displace=False)
-    watcher = Watcher(prepared.folders, registry)
-    await watcher.install(prepared.found)
-
-    status.enter("warming up")
-    pipeline = Pipeline(settings, engine, registry, images, prepared.style, prepared.tool_parser)
-    await pipeline.warm_up()
-    await watcher.catch_up()  # A replica must not turn ready behind the others.
-
-    places = settings.max_requests or PLACES_PER_SEQUENCE * engine.max_sequences
-    routes = Routes.of(pipeline, watcher, status, RequestsInFlight(places))
-    await _report_memory(prepared, engine, routes.metrics)
-    is_loopback_only = ipaddress.ip_address(launch.listener.getsockname()[0]).is_loopback
-    if not is_loopback_only and not launch.keys.clients:
-        log.warning("Anyone who can reach this port may use the model: consider --api-key.")
-    application = create_application(routes, launch.keys, is_loopback_only)
-    server = Server(application, settings, status, partial(engine.halt, SHUTTING_DOWN))
-    failing.add_done_callback(lambda _: server.stop_without_draining())
-    following = asyncio.create_task(watcher.follow())
-    launch.hand_over(images.budget.count > 0)
-    status.turn_ready()
+def _bind(host: str, port: int) -> socket.socket:
+    """Claim the port now, not after minutes of loading."""
+    listener = socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET)
+    listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
     try:
-        await server.serve([launch.listener])
-    finally:
-        following.cancel()
-    if failing.done():
-        raise EngineError(failing.result())
+        listener.bind((host, port))
+        listener.listen()
+    except OSError as error:
+        listener.close()
+        raise StartupError(
+            f"Cannot listen on {host}:{port} ({error.strerror}): choose another --host or --port."
+        ) from error
+    return listener
 
 
-async def _report_memory(prepared: Prepared, engine: VllmEngine, metrics: Metrics) -> None:
-    parts = await engine.footprint(prepared.plan.family.modules)
-    cache = parts.pop("cache")
-    memory = replace(prepared.memory, weights=sum(parts.values()), cache=cache)
-    log.info("Memory, as loaded: %s. --kv-cache-gib caps the cache.", memory)
-    metrics.set_memory(
-        parts | {"adapters": memory.adapters, "images": memory.images, "cache": cache}
-    )
+def _url(listener: socket.socket, is_secure: bool) -> str:
+    host, port, *_ = listener.getsockname()
+    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
+    return f"{'https' if is_secure else 'http'}://{f'[{host}]' if ':' in host else host}:{port}"

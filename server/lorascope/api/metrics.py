@@ -1,69 +1,30 @@
-"""What is measured of each request: our Prometheus series, and the fields of its log line."""
+"""All our Prometheus series."""
 
-import time
-from collections.abc import AsyncIterator, Callable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import AsyncIterator, Callable
 from typing import Any
 
 import prometheus_client
 from cachetools import TTLCache, cached
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
 
-from lorascope.core.output import Output, Usage
+from lorascope.api.record import CLIENT_LEFT, RequestRecord
+from lorascope.core.in_flight import ConcurrencySlots
+from lorascope.core.output import Output
+from lorascope.runtime.wiring import Runtime
 
 MAX_MODEL_LABELS = 64
 OTHER_MODELS = "other, unlisted"  # No model's name has a comma.
 REUSE_SECONDS = 1.0  # Gateways scrape 20 times a second, but read only vLLM's gauges.
 FIRST_TOKEN_BUCKETS = (0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120)
 NEXT_TOKEN_BUCKETS = (0.005, 0.01, 0.02, 0.04, 0.08, 0.16, 0.32, 0.64, 1.5, 5)
-CLIENT_LEFT = 499
 OUTCOMES = {200: "answered", 400: "refused", 429: "refused", CLIENT_LEFT: "abandoned"}
 
 
-@dataclass
-class RequestRecord:
-    """It holds nothing that the client wrote but its id and a served model's name."""
-
-    id: str
-    method: str
-    route: str | None = None
-    status: int = CLIENT_LEFT
-    code: str | None = None
-    model: str | None = None
-    digest: str | None = None
-    usage: Usage | None = None
-    images: Mapping[str, int] = field(default_factory=dict)  # By what became of them.
-    started: float = field(default_factory=time.monotonic)
-    first_token_seconds: float | None = None
-
-    @property
-    def seconds(self) -> float:
-        return time.monotonic() - self.started
-
-    def as_json(self) -> dict[str, Any]:
-        usage, first = self.usage, self.first_token_seconds
-        fields = {
-            "request_id": self.id,
-            "method": self.method,
-            "route": self.route,
-            "status": self.status,
-            "code": self.code,
-            "model": self.model,
-            "digest": self.digest,
-            "images": usage and sum(self.images.values()),
-            "prompt_tokens": usage and usage.prompt_tokens,
-            "cached_tokens": usage and usage.cached_tokens,
-            "completion_tokens": usage and usage.completion_tokens,
-            "first_token_seconds": first and round(first, 4),
-            "seconds": round(self.seconds, 4),
-        }
-        return {name: value for name, value in fields.items() if value is not None}
-
-
 class Metrics:
-    def __init__(self, is_served: Callable[[str], bool]) -> None:
+    def __init__(self, runtime: Runtime, slots: ConcurrencySlots) -> None:
         prometheus_client.disable_created_metrics()  # type: ignore[no-untyped-call]
-        self._is_served = is_served
+        pipeline, images = runtime.pipeline, runtime.pipeline.images
+        self._base_names, self._adapters = pipeline.settings.base_names, pipeline.adapters.served
         self._labels: set[str] = set()
         self._registry = CollectorRegistry()
         own: dict[str, Any] = {"namespace": "lorascope", "registry": self._registry}
@@ -91,16 +52,21 @@ class Metrics:
             buckets=FIRST_TOKEN_BUCKETS,
             **own,
         )
+        memory = Gauge("memory_bytes", "The engine's memory on one device.", ["use"], **own)
+        for use, size in runtime.memory.items():
+            memory.labels(use).set(size)
+
+        def gauge(name: str, meaning: str, read: Callable[[], float]) -> None:
+            Gauge(name, meaning, **own).set_function(read)
+
+        refused = runtime.watcher.refused
+        gauge("places", "The limit on choices in flight.", lambda: slots.limit)
+        gauge("places_taken", "Choices of all requests in flight.", lambda: slots.taken)
+        gauge("in_flight_bytes", "Bodies and image files held.", lambda: images.in_flight.held)
+        gauge("image_cache_bytes", "Prepared images held.", lambda: images.cache.size)
+        gauge("adapters", "Adapters in service.", lambda: len(self._adapters))
+        gauge("refused_adapters", "Folders whose content is refused.", lambda: len(refused))
         self._own_text = cached(TTLCache(1, REUSE_SECONDS))(self._render)
-
-    def add_gauge(self, name: str, meaning: str, read: Callable[[], float]) -> None:
-        Gauge(name, meaning, namespace="lorascope", registry=self._registry).set_function(read)
-
-    def set_memory(self, by_use: Mapping[str, int]) -> None:
-        meaning = "The engine's memory on one device."
-        gauge = Gauge("memory_bytes", meaning, ["use"], "lorascope", registry=self._registry)
-        for use, size in by_use.items():
-            gauge.labels(use).set(size)
 
     def exposition(self) -> bytes:
         return prometheus_client.generate_latest() + self._own_text()
@@ -150,7 +116,7 @@ class Metrics:
 
     def _forget_unloaded(self) -> None:
         series = self._requests, self._prompt, self._image, self._generated, self._first, self._next
-        for model in [model for model in self._labels if not self._is_served(model)]:
+        for model in self._labels - {*self._base_names, *self._adapters}:
             self._labels.remove(model)
             for each in series:
                 each.remove_by_labels({"model": model})

@@ -11,7 +11,8 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from lorascope.api.access import OPEN_PATHS
 from lorascope.api.errors import RECORD
-from lorascope.api.metrics import CLIENT_LEFT, Metrics, RequestRecord
+from lorascope.api.metrics import Metrics
+from lorascope.api.record import CLIENT_LEFT, RequestRecord
 
 request_log = logging.getLogger("lorascope.requests")
 

@@ -11,8 +11,8 @@ from urllib.parse import quote
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 
 from lorascope.adapters.folders import AdapterFolders
-from lorascope.adapters.watcher import Watcher
-from lorascope.api.metrics import Metrics, RequestRecord
+from lorascope.api.metrics import Metrics
+from lorascope.api.record import RequestRecord
 from lorascope.api.transport import Channel
 from lorascope.core.errors import (
     EngineError,
@@ -22,7 +22,7 @@ from lorascope.core.errors import (
     UnsupportedError,
     quoted,
 )
-from lorascope.core.in_flight import RequestsInFlight
+from lorascope.core.in_flight import ConcurrencySlots
 from lorascope.core.output import Reply
 from lorascope.core.prompt import Prompt
 from lorascope.core.request import Chat, Completion
@@ -57,23 +57,8 @@ class Routes:
     pipeline: Pipeline
     folders: AdapterFolders
     status: Status
-    requests: RequestsInFlight
+    slots: ConcurrencySlots
     metrics: Metrics
-
-    @classmethod
-    def of(
-        cls, pipeline: Pipeline, watcher: Watcher, status: Status, requests: RequestsInFlight
-    ) -> "Routes":
-        settings, adapters, images = pipeline.settings, pipeline.adapters.served, pipeline.images
-        metrics = Metrics(lambda name: name in adapters or name in settings.base_names)
-        gauge = metrics.add_gauge
-        gauge("places", "The limit on choices in flight.", lambda: requests.limit)
-        gauge("places_taken", "Choices of all requests in flight.", lambda: requests.taken)
-        gauge("in_flight_bytes", "Bodies and image files held.", lambda: images.in_flight.held)
-        gauge("image_cache_bytes", "Prepared images held.", lambda: images.cache.size)
-        gauge("adapters", "Adapters in service.", lambda: len(adapters))
-        gauge("refused_adapters", "Folders whose content is refused.", lambda: len(watcher.refused))
-        return cls(pipeline, watcher.folders, status, requests, metrics)
 
     async def chat(self, channel: Channel) -> None:
         """Chat about text and images."""
@@ -96,14 +81,14 @@ class Routes:
 
     async def render(self, channel: Channel) -> None:
         """Show what the model would get for a chat."""
-        with self.requests.place():
+        with self.slots.take():
             body = await _read(channel, ChatRequest.parse)
             preview = await self.pipeline.preview(await asyncio.to_thread(body.to_core))
             await channel.send_json(rendering(preview), _headers(body, preview.prompt))
 
     async def tokenize(self, channel: Channel) -> None:
         """The token ids of a text or a chat."""
-        with self.requests.place():
+        with self.slots.take():
             body = await _read(channel, TokenizeRequest.parse)
             ids = await self.pipeline.tokenize(await asyncio.to_thread(body.to_chat_or_text))
             pieces_of = self.pipeline.style.tokenizer.convert_ids_to_tokens
@@ -165,7 +150,7 @@ class Routes:
         whole: Callable[[Reply, Asking], Awaitable[Mapping[str, Any]]],
         streamed: Callable[[Reply, Asking], AsyncIterator[Mapping[str, Any]]],
     ) -> None:
-        with self.requests.place() as widen:
+        with self.slots.take() as widen:
             body, request = await _read(channel, partial(_with_core, kind))
             widen(request.sequences)
             async with self.pipeline.answer(request) as reply:

@@ -10,7 +10,7 @@ from typing import Any
 from starlette.types import Receive, Scope, Send
 
 from lorascope.api.errors import RECORD, report
-from lorascope.api.metrics import RequestRecord
+from lorascope.api.record import RequestRecord
 from lorascope.core.errors import BodyTooLargeError, LorascopeError, NotReadyError, SlowUploadError
 from lorascope.core.in_flight import BytesInFlight, Claim
 from lorascope.core.units import MIB, format_bytes

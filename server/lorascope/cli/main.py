@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from importlib.metadata import version
 
 from lorascope.cli import check, serve, verify
-from lorascope.cli.options import dashed
+from lorascope.config.sources import dashed
 from lorascope.core.errors import EngineError, LorascopeError
 
 

@@ -6,21 +6,13 @@ import logging
 import os
 import shlex
 import signal
-import socket
 import sys
 from collections.abc import Callable, Sequence
-from contextlib import closing, suppress
+from contextlib import suppress
 from typing import Any
 
-from lorascope.cli import options
+from lorascope.config import sources
 from lorascope.config.keys import Keys
-from lorascope.core.errors import StartupError
-from lorascope.engine.vllm.environment import importing, prepare_environment
-from lorascope.engine.vllm.prespawn import HeadStart
-from lorascope.runtime.janitor import janitor
-from lorascope.runtime.status import Status
-
-log = logging.getLogger(__name__)
 
 
 def add_command(add_parser: Callable[..., argparse.ArgumentParser]) -> None:
@@ -32,39 +24,26 @@ def add_command(add_parser: Callable[..., argparse.ArgumentParser]) -> None:
         "and so on. Each flag is also a key in --config, and a variable such as LORASCOPE_PORT.",
         allow_abbrev=False,
     )
-    options.add_flags(parser)
+    sources.add_flags(parser)
     parser.set_defaults(run=run)
 
 
 def run(arguments: argparse.Namespace, others: Sequence[str]) -> int:
-    from lorascope.api.stand_in import StandIn
+    from lorascope.api.daemon import serve
 
-    settings, engine_flags = options.resolve(arguments, others, os.environ)
-    keys, status = Keys.read(settings), Status()
+    settings = sources.resolve(arguments, others, os.environ)
+    keys = Keys.read(settings)
+
+    def on_ready(url: str, takes_images: bool) -> None:
+        _on_stop_signals(signal.default_int_handler)  # Raised once the server has drained.
+        example = _curl_line(url, settings.base_names[0], takes_images, bool(keys.clients))
+        ready = f"Lorascope is ready at {url}/v1. Open {url}/ in a browser, or try:"
+        print(f"\n{ready}\n\n{example}\n", file=sys.stderr)
+
     _log_requests(settings.request_log)
     _on_stop_signals(_quit_starting)
-    prepare_environment()
-    with (
-        suppress(KeyboardInterrupt),
-        _bind(settings.host, settings.port) as listener,
-        closing(StandIn(listener, settings, status)) as stand_in,
-        janitor() as own_janitor,
-        closing(HeadStart(settings.cpu_kernels)) as early,
-    ):
-        url = _url(listener, is_secure=settings.ssl_certfile is not None)
-        log.info("Listening on %s.", url)
-        status.enter("loading vLLM")
-        with importing():
-            from lorascope.api.daemon import Launch, serve
-
-        def hand_over(takes_images: bool) -> None:
-            stand_in.close()
-            _on_stop_signals(signal.default_int_handler)  # Raised once the server has drained.
-            example = _curl_line(url, settings.base_names[0], takes_images, bool(keys.clients))
-            ready = f"Lorascope is ready at {url}/v1. Open {url}/ in a browser, or try:"
-            print(f"\n{ready}\n\n{example}\n", file=sys.stderr)
-
-        serve(Launch(settings, engine_flags, keys, status, own_janitor, early, listener, hand_over))
+    with suppress(KeyboardInterrupt):
+        serve(settings, keys, on_ready)
     return 0
 
 
@@ -83,27 +62,6 @@ def _log_requests(is_wanted: bool) -> None:
     logger = logging.getLogger("lorascope.requests")
     logger.handlers, logger.propagate = [logging.StreamHandler(sys.stdout)], False
     logger.setLevel(logging.INFO if is_wanted else logging.WARNING)
-
-
-def _bind(host: str, port: int) -> socket.socket:
-    """Claim the port now, not after minutes of loading."""
-    listener = socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET)
-    listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-    try:
-        listener.bind((host, port))
-        listener.listen()
-    except OSError as error:
-        listener.close()
-        raise StartupError(
-            f"Cannot listen on {host}:{port} ({error.strerror}): choose another --host or --port."
-        ) from error
-    return listener
-
-
-def _url(listener: socket.socket, is_secure: bool) -> str:
-    host, port, *_ = listener.getsockname()
-    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
-    return f"{'https' if is_secure else 'http'}://{f'[{host}]' if ':' in host else host}:{port}"
 
 
 def _curl_line(url: str, model: str, takes_images: bool, needs_key: bool) -> str:

@@ -13,9 +13,9 @@ from dataclasses import asdict
 from itertools import takewhile
 from pathlib import Path
 
-from lorascope.cli import options
 from lorascope.cli.reports import Report, refusal, table
-from lorascope.config.settings import EngineFlags, Settings
+from lorascope.config import sources
+from lorascope.config.settings import Settings
 from lorascope.core.errors import AdapterRefusedError, CannotRunError, LorascopeError, StartupError
 from lorascope.engine.vllm.environment import prepare_environment
 from lorascope.runtime.janitor import janitor
@@ -64,18 +64,17 @@ def add_command(add_parser: Callable[..., argparse.ArgumentParser]) -> None:
         "--merged", metavar="MODEL", help="compare with your own merge of the adapter instead"
     )
     parser.add_argument("--json", action="store_true", help="print the report as JSON")
-    options.add_flags(parser, are_listed=False)
+    sources.add_flags(parser, are_listed=False)
     parser.set_defaults(run=run)
 
 
 def run(arguments: argparse.Namespace, others: Sequence[str]) -> int:
-    adapter, settings, flags = _resolve(arguments, others)
+    adapter, settings = _resolve(arguments, others)
     try:
         with _interruptible(), redirect_stdout(sys.stderr):
-            found = _examine(arguments, adapter, settings, flags)
+            found = _examine(arguments, adapter, settings)
     except (AdapterRefusedError, CannotRunError) as error:
-        cause = error.__cause__ if isinstance(error.__cause__, AdapterRefusedError) else error
-        found = {"verdict": "refused", "refusals": list(cause.reasons)}
+        found = {"verdict": "refused", "refusals": list(error.reasons)}
     except Exception as error:  # Some would exit with 1, which here is a verdict.
         if not isinstance(error, LorascopeError | OSError):
             traceback.print_exc()
@@ -87,21 +86,17 @@ def run(arguments: argparse.Namespace, others: Sequence[str]) -> int:
     return EXIT_CODES[report["verdict"]]
 
 
-def _resolve(
-    arguments: argparse.Namespace, words: Sequence[str]
-) -> tuple[str, Settings, EngineFlags]:
+def _resolve(arguments: argparse.Namespace, words: Sequence[str]) -> tuple[str, Settings]:
     """MODEL may be left out where --config, --model or a variable names it."""
     names = list(takewhile(lambda word: not word.startswith("-"), words))
     has_model = bool(arguments.config) or "model" in arguments
     has_model |= bool(os.environ.keys() & {"LORASCOPE_MODEL", "LORASCOPE_CONFIG"})
     if len(names) not in ((1, 2) if has_model else (2,)):
         raise StartupError("Write `lorascope verify MODEL ADAPTER`, and then the flags.")
-    return names[-1], *options.resolve(arguments, [*names[:-1], *words[len(names) :]], os.environ)
+    return names[-1], sources.resolve(arguments, [*names[:-1], *words[len(names) :]], os.environ)
 
 
-def _examine(
-    arguments: argparse.Namespace, adapter: str, settings: Settings, flags: EngineFlags
-) -> Report:
+def _examine(arguments: argparse.Namespace, adapter: str, settings: Settings) -> Report:
     """Each import waits until the quicker checks before it have passed."""
     from lorascope.tasks.verify.questions import Material
 
@@ -110,7 +105,7 @@ def _examine(
     from lorascope.tasks.verify.subject import Subject, name_of
 
     with janitor() as own_janitor:
-        subject = Subject.of(settings, flags, adapter, own_janitor.scratch)
+        subject = Subject.of(settings, adapter, own_janitor.scratch)
         questions = subject.questions(material)
         from lorascope.tasks.verify.procedure import verify
 

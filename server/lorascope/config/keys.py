@@ -59,7 +59,7 @@ def _read(file: Path) -> list[str]:
     except OSError as error:
         raise StartupError(f"Cannot read the key file {file}: {error.strerror}.") from error
     except ValueError as error:
-        raise StartupError(f"The key file {file} will not do: {error}.") from error
+        raise StartupError(f"The key file {file} cannot be used: {error}.") from error
     if not keys:
         raise StartupError(f"The key file {file} has no key: write one on each line.")
     return keys

@@ -1,4 +1,4 @@
-"""What `lorascope serve` can be told. Each field of `Settings` is a flag and a config key."""
+"""What every command can be told. Each of `OWN_FLAGS` is also a variable and a config key."""
 
 import json
 import re
@@ -14,6 +14,8 @@ from pydantic import (
     Field,
     model_validator,
 )
+
+from lorascope.core.units import GIB
 
 MAX_RANK = 1024
 MAX_NAME_LENGTH = 256
@@ -103,6 +105,15 @@ class LoraModule(Strict):
         if not equals:
             raise ValueError('write NAME=PATH or {"name": NAME, "path": PATH}')
         return {"name": name.strip(), "path": path.strip()}
+
+
+@dataclass(frozen=True)
+class EngineFlags:
+    """What is not ours, left for vLLM's own parser. Later fields override earlier ones."""
+
+    config: dict[str, Any] = field(default_factory=dict)
+    environment: dict[str, str] = field(default_factory=dict)
+    command_line: tuple[str, ...] = ()
 
 
 class Settings(Strict):
@@ -202,10 +213,15 @@ class Settings(Strict):
     allowed_headers: Words = Field(("*",), description="the headers that they may send")
     allow_credentials: bool = Field(False, description="let them send cookies")
     headless: bool = Field(False, description="only run workers, for the node of --node-rank 0")
+    engine_flags: EngineFlags = Field(EngineFlags(), exclude=True, repr=False)
 
     @property
     def base_names(self) -> tuple[str, ...]:
         return self.served_model_name or (self.model,)
+
+    @property
+    def kv_cache_bytes(self) -> int | None:
+        return int(self.kv_cache_gib * GIB) if self.kv_cache_gib else None
 
     @model_validator(mode="after")
     def _names_are_unique(self) -> Self:
@@ -224,10 +240,4 @@ class Settings(Strict):
         return self
 
 
-@dataclass(frozen=True)
-class EngineFlags:
-    """What is not ours, left for vLLM's own parser. Later fields override earlier ones."""
-
-    config: dict[str, Any] = field(default_factory=dict)
-    environment: dict[str, str] = field(default_factory=dict)
-    command_line: tuple[str, ...] = ()
+OWN_FLAGS = {name: each for name, each in Settings.model_fields.items() if not each.exclude}

@@ -9,24 +9,24 @@ from lorascope.core.units import format_bytes
 Claim = Callable[[int], None]
 
 
-class RequestsInFlight:
-    """A request takes one place at once, and one for each choice when its body is read."""
+class ConcurrencySlots:
+    """A request takes one slot at once, and one for each choice when its body is read."""
 
     def __init__(self, limit: int) -> None:
         self.limit = limit
         self.taken = 0
 
     @contextmanager
-    def place(self) -> Iterator[Claim]:
+    def take(self) -> Iterator[Claim]:
         own = 0
 
-        def widen(places: int) -> None:
+        def widen(slots: int) -> None:
             nonlocal own
-            more = min(places, self.limit) - own  # Even the widest request runs on an idle server.
+            more = min(slots, self.limit) - own  # Even the widest request runs on an idle server.
             if self.taken + more > self.limit:
                 raise OverloadedError(
                     f"Requests in flight hold {self.taken - own} of the server's {self.limit} "
-                    f"places, and this one needs {own + more}: try again shortly."
+                    f"concurrency slots, and this one needs {own + more}: try again shortly."
                 )
             own += more
             self.taken += more

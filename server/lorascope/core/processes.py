@@ -1,3 +1,27 @@
-"""How a process knows that it descends from the daemon."""
+"""What the daemon's descendants share with it: a scratch folder, named in a variable."""
 
-OWNER_VARIABLE = "OWNING_LORASCOPE"  # Its value is the daemon's scratch folder.
+import multiprocessing
+import os
+from contextlib import suppress
+from pathlib import Path
+
+OWNER_VARIABLE = "OWNING_LORASCOPE"
+FAILURE_NOTE = "failure"
+
+
+def leave_process_group() -> None:
+    """Ctrl-C, or a signal to the daemon's group, must leave the engine time to drain."""
+    if OWNER_VARIABLE in os.environ and multiprocessing.parent_process():
+        os.setpgrp()
+
+
+def leave_failure_note(message: str) -> None:
+    """vLLM only tells the daemon that one of its processes has failed, and not why."""
+    with suppress(KeyError, OSError):
+        Path(os.environ[OWNER_VARIABLE], FAILURE_NOTE).write_text(message)
+
+
+def read_failure_note() -> str | None:
+    with suppress(KeyError, OSError):
+        return Path(os.environ[OWNER_VARIABLE], FAILURE_NOTE).read_text()
+    return None

@@ -14,13 +14,13 @@ from lorascope.core.request import Sampling, Stopping, Tool
 
 @dataclass(frozen=True)
 class AdapterCapacity:
-    """The room for adapters, which is fixed when the engine starts."""
+    """It is fixed when the engine starts. With no slots, the engine runs without adapters."""
 
-    slots: int
-    max_rank: int
-    affine_language_layers: bool
-    replacement_bytes: int
-    value_bytes: int  # Of one number in the engine's format.
+    slots: int = 0
+    max_rank: int = 0
+    affine_language_layers: bool = False
+    replacement_bytes: int = 0
+    value_bytes: int = 0  # Of one number in the engine's format.
     known_values: int = 0  # In the adapters that are there at the start.
 
 
@@ -64,10 +64,14 @@ class ToolParser(Protocol):
 
 class Engine(Protocol):
     max_model_len: int
+    max_sequences: int
 
     @property
     def failure(self) -> str | None:
         """Why it will answer no more, if that is so."""
+
+    def halt(self, reason: str) -> None:
+        """Fail every request that is waiting for the engine, and all later ones."""
 
     async def submit(self, request_id: str, request: EngineRequest) -> AsyncIterator[Step]:
         """Start the sequence, or refuse it."""

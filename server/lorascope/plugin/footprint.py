@@ -2,15 +2,14 @@
 
 from collections import Counter
 from collections.abc import Iterable
-from typing import Any
 
-from torch import Tensor
+from torch import Tensor, nn
 from vllm.model_executor.layers.linear import LinearBase
 
 from lorascope.core.naming import Naming, Part
 
 
-def weights_by_part(model: Any, naming: Naming) -> Counter[str]:
+def weights_by_part(model: nn.Module, naming: Naming) -> Counter[str]:
     sizes: Counter[str] = Counter()
     for name, parameter in model.named_parameters():
         sizes[Part.of(naming.canonical(name)).value] += parameter.nbytes
@@ -26,7 +25,7 @@ def weights_by_part(model: Any, naming: Naming) -> Counter[str]:
     return sizes
 
 
-def storage_bytes(tensors: Iterable[Any]) -> int:
+def storage_bytes(tensors: Iterable[object]) -> int:
     """Views of one allocation count once."""
     storages = (tensor.untyped_storage() for tensor in tensors if isinstance(tensor, Tensor))
     return sum({storage.data_ptr(): storage.nbytes() for storage in storages}.values())

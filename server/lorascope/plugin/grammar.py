@@ -1,11 +1,7 @@
-"""llguidance as vLLM's backend for structured output.
+"""llguidance as vLLM's backend for structured output, with a bound on white space."""
 
-vLLM's own use of it takes no SentencePiece tokenizer, lets only the tokenizer's EOS end an answer,
-and allows white space without end.
-"""
-
-from collections.abc import Iterable, Set
-from functools import lru_cache
+from collections.abc import Collection, Iterable, Set
+from functools import cached_property, lru_cache
 from itertools import takewhile
 from typing import Any
 
@@ -27,12 +23,13 @@ class _Vocabulary:
 
     bos_token_id = None
 
-    def __init__(self, spelling: Detokenizer, size: int) -> None:
-        self.tokens = [spelling.visible(token) or SPECIAL for token in range(size)] + [SPECIAL]
+    def __init__(self, detokenizer: Detokenizer, size: int) -> None:
+        self.tokens = [detokenizer.visible(token) or SPECIAL for token in range(size)] + [SPECIAL]
         self.eos_token_id = size
         self.words = -(-size // 32)
         self.blanks = self.mask(n for n, text in enumerate(self.tokens) if text.isspace())
         self.everything = self.mask(range(size))
+        self.tokenizer = llguidance.LLTokenizer(llguidance.TokenizerWrapper(self))
 
     def __call__(self, text: bytes) -> list[int]:
         return []  # Only forcing needs a tokenizer, and our grammars turn that off.
@@ -44,12 +41,17 @@ class _Vocabulary:
 
 
 class GrammarBackend:
-    def __init__(self, tokenizer: Any, vocab_size: int, text_tokens: Iterable[str]) -> None:
-        self._vocabulary = _Vocabulary(Detokenizer(tokenizer, set(text_tokens)), vocab_size)
-        self._tokenizer = llguidance.LLTokenizer(llguidance.TokenizerWrapper(self._vocabulary))
+    """It reads the vocabulary at the first grammar, since many servers never get one."""
+
+    def __init__(self, tokenizer: Any, vocab_size: int, text_tokens: Collection[str]) -> None:
+        self._model_tokenizer, self._size, self._text_tokens = tokenizer, vocab_size, text_tokens
         self._compiled = lru_cache(maxsize=16)(self._compile)
 
-    def compile_grammar(self, kind: Any, grammar: str, stop_token_ids: Set[int]) -> "_Grammar":
+    @cached_property
+    def _vocabulary(self) -> _Vocabulary:
+        return _Vocabulary(Detokenizer(self._model_tokenizer, self._text_tokens), self._size)
+
+    def compile_grammar(self, kind: object, grammar: str, stop_token_ids: Set[int]) -> "_Grammar":
         return _Grammar(self._compiled(grammar).deep_copy(), self._vocabulary, stop_token_ids)
 
     def allocate_token_bitmask(self, rows: int) -> torch.Tensor:
@@ -59,7 +61,7 @@ class GrammarBackend:
         self._compiled.cache_clear()
 
     def _compile(self, grammar: str) -> llguidance.LLMatcher:
-        return llguidance.LLMatcher(self._tokenizer, grammar, log_level=0)
+        return llguidance.LLMatcher(self._vocabulary.tokenizer, grammar, log_level=0)
 
 
 class _Grammar(StructuredOutputGrammar):  # type: ignore[misc]

@@ -1,16 +1,14 @@
 """What the daemon tells the plugin."""
 
+import pkgutil
 from dataclasses import dataclass
 from typing import Any
 
 from lorascope.core.naming import Part
+from lorascope.vllm_compat.protocols import VllmConfig
 
 CONFIG_KEY = "lorascope"
-TEXT_TOKENS_KEY = "lorascope_text_tokens"  # Set in every engine of ours, with adapters or not.
-CACHE_CAP_KEY = "lorascope_cache_cap"  # In bytes.
-CPU_KERNELS_KEY = "lorascope_cpu_kernels"
 IMAGE_TAG = "lorascope_adapter"  # An extra image feature: the id of the adapter to encode with.
-TOKENIZER_MODES = {"json": "lorascope_json", "sentencepiece": "lorascope_sentencepiece"}
 
 
 @dataclass(frozen=True)
@@ -18,23 +16,29 @@ class PluginOptions:
     """Travels in vLLM's `additional_config`, which is part of the key of its compile cache."""
 
     version: str
+    worker_base: str  # The classes that vLLM would have used, which ours extend.
+    scheduler_base: str
     modules: dict[Part, tuple[str, ...]]
-    max_rank: int
-    affine_tables: bool  # Room for the scales and biases of DoRA, IA3 and trained biases.
-    replacement_bytes: int
+    text_tokens: tuple[str, ...]
+    cache_cap: int | None  # In bytes.
+    cpu_kernels: bool
     slot_tables: bool  # The GPU's way of running language layers; tests use it on CPU too.
+    slots: int = 0
+    max_rank: int = 0
+    affine_tables: bool = False  # For the scales and biases of DoRA, IA3 and trained biases.
+    replacement_bytes: int = 0
+
+    @classmethod
+    def of(cls, vllm_config: VllmConfig) -> "PluginOptions":
+        return cls(**vllm_config.additional_config[CONFIG_KEY])
+
+    @property
+    def adapter_capacity(self) -> str:
+        """What every node of an engine must agree on."""
+        scales = "with" if self.affine_tables else "without"
+        return f"{self.slots} slots of rank {self.max_rank} {scales} scales"
 
 
-def extra(vllm_config: Any, key: str) -> Any:
-    """None in an engine that is not ours: vLLM loads the plugin into every one."""
-    values = getattr(vllm_config, "additional_config", None)
-    return values.get(key) if isinstance(values, dict) else None
-
-
-def room_for_adapters(vllm_config: Any) -> str:
-    """What every node of an engine must agree on."""
-    if vllm_config.lora_config is None:
-        return "none"
-    options = PluginOptions(**vllm_config.additional_config[CONFIG_KEY])
-    scales = "with" if options.affine_tables else "without"
-    return f"{vllm_config.lora_config.max_loras} slots of rank {options.max_rank} {scales} scales"
+def new_extending(ours: type, base: str) -> Any:
+    """The base depends on the device and the flags, so the subclass is made at the start."""
+    return object.__new__(type(ours.__name__, (ours, pkgutil.resolve_name(base)), {}))

@@ -1,40 +1,46 @@
-"""Taking turns at the adapter slots.
+"""vLLM's scheduler, with our grammar backend and fair scheduling."""
 
-vLLM lets requests for running adapters pass one whose adapter has no slot. That keeps the batch
-full, but under steady traffic no slot ever frees, and that request would wait for ever.
-"""
-
-from collections.abc import Callable, Iterable
+import time
+from collections.abc import Callable
 from typing import Any
 
-PATIENCE_SECONDS = 2.0
+from vllm.v1.core.sched.interface import SchedulerInterface
 
-Request = Any  # vLLM's.
+from lorascope.core.errors import CannotRunError
+from lorascope.core.processes import leave_process_group
+from lorascope.plugin.fairness import who_yields
+from lorascope.plugin.grammar import GrammarBackend
+from lorascope.plugin.models import register_models
+from lorascope.plugin.options import PluginOptions, new_extending
+from lorascope.vllm_compat import ledger
+from lorascope.vllm_compat.probes import probe_patches
+from lorascope.vllm_compat.protocols import Request, VllmConfig
 
-
-def who_yields(
-    running: Iterable[Request], waiting: Iterable[Request], slots: int, now: float
-) -> Callable[[Request], bool]:
-    """Tells the requests that must sit this step out, so that one adapter drains."""
-    newest: dict[int, float] = {}
-    for request in running:
-        if adapter := _adapter_of(request):
-            newest[adapter] = max(newest.get(adapter, 0), request.arrival_time)
-    if len(newest) < slots:
-        return lambda request: False
-    served = {0, *newest}
-    shut_out = (request for request in waiting if _adapter_of(request) not in served)
-    overdue = (request for request in shut_out if now - request.arrival_time > PATIENCE_SECONDS)
-    if (first := min(map(_place_in_line, overdue), default=None)) is None:
-        return lambda request: False
-    # Getting no new requests, this one stays the choice until it, or an idler one, has drained.
-    idlest = min(newest, key=newest.__getitem__)
-    return lambda request: _adapter_of(request) == idlest and _place_in_line(request) > first
+# The engine's process imports this as it unpickles its configuration, before it needs a tokenizer.
+register_models()
 
 
-def _adapter_of(request: Request) -> int:
-    return int(request.lora_request.lora_int_id) if request.lora_request else 0
+class Scheduler(SchedulerInterface):  # type: ignore[misc]
+    def __new__(cls, vllm_config: VllmConfig, **_: object) -> Any:
+        leave_process_group()
+        return new_extending(cls, PluginOptions.of(vllm_config).scheduler_base)
 
+    def __init__(self, vllm_config: VllmConfig, **others: Any) -> None:
+        super().__init__(vllm_config=vllm_config, **others)
+        options, manager = PluginOptions.of(vllm_config), others["structured_output_manager"]
+        vocab_size = vllm_config.model_config.get_vocab_size()
+        backend = GrammarBackend(manager.tokenizer, vocab_size, options.text_tokens)
+        ledger.GRAMMAR_BACKEND.apply(manager, lambda _: backend)
+        self._slots = options.slots
+        if self._slots:
+            ledger.FAIR_SCHEDULING.wrap(self, self._may_start)
+        if misses := probe_patches("scheduler"):
+            raise CannotRunError(*misses)
 
-def _place_in_line(request: Request) -> tuple[int, float]:
-    return request.priority, request.arrival_time
+    def schedule(self, *arguments: object, **named: object) -> Any:
+        if self._slots:
+            self._yields = who_yields(self.running, self.waiting, self._slots, time.time())
+        return super().schedule(*arguments, **named)
+
+    def _may_start(self, is_ready: Callable[[Request], bool], request: Request) -> bool:
+        return is_ready(request) and not self._yields(request)

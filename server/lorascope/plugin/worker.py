@@ -1,55 +1,88 @@
-"""The calls that the daemon makes to every worker. vLLM mixes this class into its own."""
+"""vLLM's worker for this device, with our adapters and kernels, and the daemon's calls to it."""
 
-from collections.abc import Callable
 from contextlib import nullcontext
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 from tempfile import NamedTemporaryFile
 from typing import Any
 
-from lorascope.core.naming import Naming, Part
-from lorascope.plugin import footprint, seams
-from lorascope.plugin.kernels.activations import fuse_activations
-from lorascope.plugin.kernels.library import library_for
-from lorascope.plugin.kernels.tower import encode_tile_by_tile
-from lorascope.plugin.options import room_for_adapters
+from vllm.config import set_current_vllm_config
+from vllm.model_executor.kernels.linear import register_linear_kernel
+from vllm.platforms import PlatformEnum
+from vllm.v1.worker.worker_base import WorkerBase
+
+from lorascope.core.naming import Naming
+from lorascope.core.processes import leave_process_group
+from lorascope.plugin import footprint
+from lorascope.plugin.adapters.manager import AdapterManager
+from lorascope.plugin.kernels import activations
+from lorascope.plugin.kernels.four_bits import TorchFourBitKernel
+from lorascope.plugin.kernels.library import load_library
+from lorascope.plugin.kernels.linear import narrow_matrix
+from lorascope.plugin.models import register_models
+from lorascope.plugin.options import PluginOptions, new_extending
+from lorascope.vllm_compat import layers, runner
+from lorascope.vllm_compat.probes import probe_worker
+from lorascope.vllm_compat.protocols import ModelRunner, VllmConfig
+
+register_models()
 
 
-class WorkerExtension:
-    vllm_config: Any
-    get_model: Callable[[], Any]
+class Worker(WorkerBase):  # type: ignore[misc]
+    model_runner: ModelRunner
 
-    def lorascope_handshake(self) -> tuple[str | None, str]:
-        """The plugin's version, if vLLM loaded it. vLLM only logs a plugin that fails."""
-        room = room_for_adapters(self.vllm_config)
-        if not seams.is_installed():
-            return None, room
-        if self.vllm_config.lora_config is None:
-            seams.score_prompts_one_by_one(self, lambda adapter: nullcontext())
-        else:
-            seams.score_prompts_one_by_one(self, seams.manager_of(self).with_head_of)
-            seams.manager_of(self).end_start_up()
-        seams.spare_seeds_in_mid_prompt(self)
-        if library := library_for(self.vllm_config):
-            fuse_activations(self.get_model(), library)
+    def __new__(cls, vllm_config: VllmConfig, **_: object) -> Any:
+        leave_process_group()
+        return new_extending(cls, PluginOptions.of(vllm_config).worker_base)
+
+    def load_model(self, **named: object) -> None:
+        self._options = options = PluginOptions.of(self.vllm_config)
+        library = load_library() if options.cpu_kernels else None
+        self._adapters = AdapterManager(self.vllm_config, self.device, library)
+        if options.slots:
+            runner.use_lora_manager(self.model_runner, self._adapters)
+        if not self.vllm_config.use_v2_model_runner:  # That one is refused with adapters.
+            head = self._adapters.with_head_of if options.slots else nullcontext
+            runner.score_prompts_one_by_one(self.model_runner, head)
+            if self.device.type == "cpu":
+                runner.hide_generators_during_prefill(self.model_runner)
+        register_linear_kernel(TorchFourBitKernel, PlatformEnum.CPU)  # After vLLM's own.
+        if library:
+            layers.use_cpu_linear(partial(narrow_matrix, library))
+            activations.register_fused_ops()
+        super().load_model(**named)
+        if library:
+            activations.replace_tanh_gelu(self.get_model())
             # Ranks must agree on the size of each reduction, and one may lack the library.
-            if self.vllm_config.parallel_config.tensor_parallel_size == 1:
-                encode_tile_by_tile(self.get_model())
-        return version("lorascope"), room
+            if self.parallel_config.tensor_parallel_size == 1:
+                layers.encode_tile_by_tile(self.get_model())
 
-    def lorascope_footprint(self, modules: dict[str, list[str]]) -> dict[str, int]:
+    def determine_available_memory(self) -> int:
+        """vLLM's own flag sets the cache's size, and does not look whether that much is free."""
+        free: int = super().determine_available_memory()
+        return min(free, self._options.cache_cap or free)
+
+    def lorascope_handshake(self) -> tuple[str, str]:
+        self._adapters.end_start_up()
+        return version("lorascope"), self._options.adapter_capacity
+
+    def lorascope_probe(self, has_seen_image: bool) -> list[str]:
+        with set_current_vllm_config(self.vllm_config):
+            return probe_worker(self.get_model(), has_seen_image)
+
+    def lorascope_footprint(self) -> dict[str, int]:
         """The bytes of each part's weights, and of the cache."""
-        naming = Naming({Part(part): names for part, names in modules.items()})
-        cache = footprint.storage_bytes(seams.cache_tensors_of(self))
-        return {**footprint.weights_by_part(self.get_model(), naming), "cache": cache}
+        weights = footprint.weights_by_part(self.get_model(), Naming(self._options.modules))
+        return {**weights, "cache": footprint.storage_bytes(self.model_runner.kv_caches)}
 
     def lorascope_register(self, adapter: int, file: str | bytes) -> list[str]:
         """`file` is a path, or for workers on other machines its content."""
         if isinstance(file, str):
-            return list(seams.manager_of(self).register(adapter, Path(file)))
+            return self._adapters.register(adapter, Path(file))
         with NamedTemporaryFile(prefix="lorascope-") as copy:
             Path(copy.name).write_bytes(file)
             return self.lorascope_register(adapter, copy.name)
 
     def lorascope_unregister(self, adapter: int) -> None:
-        seams.manager_of(self).unregister(adapter)
+        self._adapters.unregister(adapter)

@@ -33,7 +33,7 @@ class Janitor:
     scratch: Path
     _pipe: IO[bytes]
 
-    def take_stock(self) -> None:
+    def note_shared_memory(self) -> None:
         """Have it note the shared memory now in use, which a crashed worker no longer shows."""
         with suppress(OSError):
             self._pipe.write(b"\n")

@@ -82,18 +82,20 @@ class Pipeline:
         [text] = request.prompts
         return await self._encode(text, request.add_special_tokens, self._preview_budget)
 
-    async def warm_up(self) -> None:
-        """The first request pays for kernels and caches, and shows whether the engine works."""
-        brief = Stopping(max_tokens=2, ignore_eos=True)
+    async def warm_up(self) -> bool:
+        """The first request pays for kernels and caches. Tells whether it had an image."""
         image = ImageRef(data_url_of_word("WARM"), "low", "warm-up")
         parts = (image, "Hi") if self.images.budget.count else ("Hi",)
         # An adapter's request takes every path that the base model's does.
-        model = next(iter(self.adapters.served), None)
-        with suppress(ContextLengthError):
-            chat = Chat((Message("user", parts),), model=model, stopping=brief)
-            async with self.answer(chat) as reply:
-                async for _ in reply.outputs:
-                    pass
+        model, brief = next(iter(self.adapters.served), None), Stopping(2, ignore_eos=True)
+        chat = Chat((Message("user", parts),), model=model, stopping=brief)
+        for request in (chat, Completion(((0,),), model=model, stopping=Stopping(1))):
+            with suppress(ContextLengthError):
+                async with self.answer(request) as reply:
+                    async for _ in reply.outputs:
+                        pass
+                    return reply.usage.image_tokens > 0
+        return False
 
     def describe(self, name: str) -> ServedModel:
         settings, context = self.settings, self.engine.max_model_len

@@ -2,11 +2,12 @@
 
 import asyncio
 import itertools
-from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
+from weakref import WeakSet
 
 import torch
 from vllm.exceptions import GracefulHTTPError, VLLMClientError
@@ -17,6 +18,7 @@ from vllm.v1.executor.multiproc_executor import MultiprocExecutor
 
 from lorascope.core.errors import (
     AdapterRefusedError,
+    CannotRunError,
     EngineError,
     OverloadedError,
     RequestError,
@@ -24,21 +26,23 @@ from lorascope.core.errors import (
     UnsupportedError,
     first_few,
 )
-from lorascope.core.naming import Part
 from lorascope.core.output import Step
+from lorascope.core.processes import read_failure_note
 from lorascope.core.prompt import TextChunk
 from lorascope.engine.interface import EngineAdapter, EngineRequest
 from lorascope.engine.vllm import translation
-from lorascope.engine.vllm.prespawn import HeadStart
-from lorascope.engine.vllm.watchdog import BoundedSeries, Watchdog
-from lorascope.plugin import seams
-from lorascope.plugin.options import room_for_adapters
+from lorascope.engine.vllm.prespawn import PrespawnedProcess
+from lorascope.engine.vllm.watchdog import Watchdog
+from lorascope.plugin.options import PluginOptions
+from lorascope.vllm_compat import daemon, protocols
+from lorascope.vllm_compat.probes import probe_patches
+from lorascope.vllm_compat.protocols import OutputQueue, VllmConfig
 
 DEAD = "The engine has stopped, and the server will exit: retry on another one."
 
 
 class VllmEngine:
-    def __init__(self, config: Any, early: HeadStart) -> None:
+    def __init__(self, config: VllmConfig, process: PrespawnedProcess) -> None:
         """Start the workers and load the weights. This blocks for a minute or more."""
         self._config = config
         self._sampling_defaults = config.model_config.get_diff_sampling_param()
@@ -46,41 +50,43 @@ class VllmEngine:
         self._watchdog = watchdog = Watchdog()
         self._halted_for: str | None = None
         self._calls: set[asyncio.Future[Any]] = set()
-        if not (is_used := early.suits(config)):
-            early.close()
-        try:
-            with seams.engine_process_from(early.assign) if is_used else nullcontext():
-                self._llm = AsyncLLM.from_vllm_config(
-                    config,
-                    usage_context=UsageContext.OPENAI_API_SERVER,
-                    stat_loggers=[BoundedSeries, lambda *_: watchdog],
-                )
-        except RuntimeError as error:
-            raise StartupError("The engine failed to start: vLLM's log above says why.") from error
-        seams.skip_grammar_checks(self._llm.input_processor)
-        self.max_model_len = int(config.model_config.max_model_len)
-        self.max_sequences = int(config.scheduler_config.max_num_seqs)
-        self.max_image_tokens = int(self._llm.input_processor.mm_encoder_cache_size)
-        torch.set_num_threads(1)  # From here on this process works on one picture per thread.
+        self._queues: WeakSet[OutputQueue] = WeakSet()
+        if not (is_used := process.suits(config)):
+            process.close()
+        with _starting(), daemon.engine_process_from(process.assign) if is_used else nullcontext():
+            self._llm: protocols.AsyncLLM = AsyncLLM.from_vllm_config(
+                config,
+                usage_context=UsageContext.OPENAI_API_SERVER,
+                stat_loggers=[daemon.BoundedSeries, lambda *_: watchdog],
+            )
+        daemon.skip_grammar_checks(self._llm)
+        self.max_model_len = config.model_config.max_model_len
+        self.max_sequences = config.scheduler_config.max_num_seqs
+        self.max_image_tokens = self._llm.input_processor.mm_encoder_cache_size
+        torch.set_num_threads(1)  # From here on this process works on one image per thread.
 
     async def handshake(self) -> None:
-        versions, rooms = zip(*await self._call_workers("lorascope_handshake"), strict=True)
+        versions, capacities = zip(*await self._call_workers("lorascope_handshake"), strict=True)
         if set(versions) != {version("lorascope")}:
             raise StartupError(
-                f"vLLM's workers did not load the Lorascope {version('lorascope')} plugin (they "
-                f"answered {list(versions)}): install it on every node, and if VLLM_PLUGINS is "
-                "set, add 'lorascope' to it."
+                f"This node runs Lorascope {version('lorascope')}, and the workers "
+                f"{list(versions)}: install the same on every node."
             )
-        if set(rooms) != {room_for_adapters(self._config)}:
+        if set(capacities) != {PluginOptions.of(self._config).adapter_capacity}:
             raise StartupError(
-                f"The nodes have made different room for adapters ({'; '.join(sorted(set(rooms)))}"
-                "): give each the same flags, and with --lora-dir also --max-lora-rank."
+                f"The nodes differ in adapter capacity ({'; '.join(sorted(set(capacities)))}): "
+                "give each the same flags, and with --lora-dir also --max-lora-rank."
             )
 
-    async def footprint(self, modules: Mapping[Part, Sequence[str]]) -> dict[str, int]:
+    async def probe(self, has_seen_image: bool) -> None:
+        """After the first request, refuse to go on if vLLM has gone around any patch."""
+        by_rank = await self._call_workers("lorascope_probe", has_seen_image)
+        if misses := dict.fromkeys(itertools.chain(probe_patches("daemon"), *by_rank)):
+            raise CannotRunError(*misses)
+
+    async def footprint(self) -> dict[str, int]:
         """The bytes of each part's weights, and of the cache, on the first device."""
-        paths = {part.value: list(names) for part, names in modules.items()}
-        return dict((await self._call_workers("lorascope_footprint", paths))[0])
+        return dict((await self._call_workers("lorascope_footprint"))[0])
 
     def close(self) -> None:
         self._llm.shutdown()
@@ -99,9 +105,9 @@ class VllmEngine:
         return reason
 
     def halt(self, reason: str) -> None:
-        """Fail every request that is waiting for the engine, and all later ones."""
         self._halted_for = reason
-        self._llm.output_processor.propagate_error(EngineError(reason))
+        for queue in self._queues:
+            queue.put(EngineError(reason))
         for call in self._calls:
             call.cancel()
 
@@ -115,6 +121,7 @@ class VllmEngine:
                 lora_request=translation.lora_request(request.adapter),
                 priority=request.priority,
             )
+        self._queues.add(queue)
         return _read(queue, request)
 
     async def abort(self, request_id: str) -> None:
@@ -165,7 +172,7 @@ class VllmEngine:
                 "prompt",
             )
 
-    async def _call_workers(self, method: str, *arguments: Any) -> list[Any]:
+    async def _call_workers(self, method: str, *arguments: object) -> list[Any]:
         if self.failure:
             raise EngineError(self.failure)
         call = asyncio.ensure_future(self._llm.collective_rpc(method, args=arguments))
@@ -179,20 +186,27 @@ class VllmEngine:
         return list(call.result())
 
 
-class WorkerNode:
-    """This machine's share of an engine that spans several. The first one directs it."""
-
-    def __init__(self, config: Any) -> None:
-        self._executor = MultiprocExecutor(config, monitor_workers=False)
-
-    def run(self) -> None:
-        self._executor.start_worker_monitor(inline=True)
-
-    def close(self) -> None:
-        self._executor.shutdown()
+@contextmanager
+def worker_node(config: VllmConfig) -> Iterator[Callable[[], None]]:
+    """This machine's share of an engine that another one directs. Gives the call that runs it."""
+    with _starting():
+        executor = MultiprocExecutor(config, monitor_workers=False)
+    try:
+        yield lambda: executor.start_worker_monitor(inline=True)
+    finally:
+        executor.shutdown()
 
 
-async def _read(queue: Any, request: EngineRequest) -> AsyncIterator[Step]:
+@contextmanager
+def _starting() -> Iterator[None]:
+    try:
+        yield
+    except RuntimeError as error:
+        cause = read_failure_note() or "The engine failed to start: vLLM's log above says why."
+        raise StartupError(cause) from error
+
+
+async def _read(queue: OutputQueue, request: EngineRequest) -> AsyncIterator[Step]:
     for position in itertools.count():
         with _translated_errors():
             result = queue.get_nowait() or await queue.get()

@@ -34,6 +34,7 @@ EXPECTED_WARNINGS = (
     "The global random seed is set",
     "Triton is installed, but",
     "Triton is not installed",
+    "Using custom scheduler class <class 'lorascope.",
     "Using a slow tokenizer",
 )
 

@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 from vllm.engine.arg_utils import AsyncEngineArgs
 from vllm.utils.argparse_utils import FlexibleArgumentParser
 
-from lorascope.config.settings import EngineFlags, Settings
+from lorascope.config.settings import OWN_FLAGS, EngineFlags
 from lorascope.core.errors import StartupError, did_you_mean
 
 log = logging.getLogger(__name__)
@@ -53,8 +53,7 @@ class _Parser(FlexibleArgumentParser):  # type: ignore[misc]
         raise StartupError(f"{message[:1].upper()}{message[1:]}.")
 
 
-def parse_engine_flags(flags: EngineFlags, model: str) -> Any:
-    """vLLM's `AsyncEngineArgs` for `model`."""
+def parse_engine_flags(flags: EngineFlags, model: str) -> AsyncEngineArgs:
     parser = AsyncEngineArgs.add_cli_args(_Parser(allow_abbrev=False))
     # None tells that the user made no choice. The processor cache would hand one adapter's
     # tagged image to another.
@@ -105,7 +104,7 @@ def _check_known(flag: str, known: Collection[str]) -> None:
 
         if flag in (_flag(field.name) for field in fields(FrontendArgs)):
             raise StartupError(f"Lorascope does not support {flag}: remove it.")
-        hint = did_you_mean(flag, [*known, *map(_flag, Settings.model_fields)])
+        hint = did_you_mean(flag, [*known, *map(_flag, OWN_FLAGS)])
         raise StartupError(f"There is no flag or config key {flag}.{hint}")
 
 

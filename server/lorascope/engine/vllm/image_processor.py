@@ -9,28 +9,30 @@ from typing import Any
 from PIL import Image
 from torch import Tensor
 from vllm.multimodal import MULTIMODAL_REGISTRY
+from vllm.multimodal.processing import BaseMultiModalProcessor
 from vllm.utils.jsontree import json_iter_leaves
 
 from lorascope.core.prompt import ImageBudget, ImageChunk
+from lorascope.engine.vllm.model import VllmModel
 from lorascope.engine.vllm.translation import ImageFeatures
-from lorascope.plugin import seams
+from lorascope.vllm_compat.protocols import ModelConfig
 
 
 class ImageProcessor:
-    def __init__(
-        self, model_config: Any, tokenizer: Any, placeholder: str | None, margin: str
-    ) -> None:
-        seams.trust_image_orientation()
-        self._model_config = model_config
-        self._tokenizer = tokenizer
+    def __init__(self, model: VllmModel) -> None:
+        self._model_config, self._tokenizer = model.config, model.tokenizer
         self._per_thread = threading.local()
-        self._placeholder = tokenizer.encode(placeholder or "", add_special_tokens=False)
-        self._margin_tokens = len(tokenizer.encode(margin, add_special_tokens=False))
-        takes_images = placeholder and model_config.supports_multimodal_inputs
+        self._placeholder = model.tokenizer.encode(
+            model.placeholder or "", add_special_tokens=False
+        )
+        self._margin_tokens = len(
+            model.tokenizer.encode(model.family.image_margin, add_special_tokens=False)
+        )
+        takes_images = model.placeholder and model.config.supports_multimodal_inputs
         self.budget = self._asked_budget() if takes_images else ImageBudget(count=0, tokens=0)
 
     def allow_tokens(self, tokens: int) -> None:
-        """The engine may turn out to have room for more than was asked of it."""
+        """The engine may turn out to take more than was asked of it."""
         self.budget = replace(self.budget, tokens=tokens)
 
     def prepare(self, image: Image.Image, digest: str, options: Mapping[str, Any]) -> ImageChunk:
@@ -61,7 +63,7 @@ class ImageProcessor:
         tokens = self.prepare(Image.new("RGB", size), "budget", {}).embeddings
         return ImageBudget(count, tokens, pixels=size[0] * size[1])
 
-    def _processor(self) -> Any:
+    def _processor(self) -> BaseMultiModalProcessor:
         """Tokenizers, which processors hold, are not safe to share between threads."""
         if not hasattr(self._per_thread, "processor"):
             self._per_thread.processor = MULTIMODAL_REGISTRY.create_processor(
@@ -70,12 +72,12 @@ class ImageProcessor:
         return self._per_thread.processor
 
 
-def _tensors(nested: Any) -> list[Tensor]:
+def _tensors(nested: object) -> list[Tensor]:
     return [leaf for leaf in json_iter_leaves(nested) if isinstance(leaf, Tensor)]
 
 
-def _budgeted_size(model_config: Any) -> tuple[int, int] | None:
+def _budgeted_size(model_config: ModelConfig) -> tuple[int, int] | None:
     """The width and height in --limit-mm-per-prompt. One of them stands for both."""
-    limits = model_config.multimodal_config.limit_per_prompt.get("image")
+    limits = (images := model_config.multimodal_config) and images.limit_per_prompt.get("image")
     sides = [side for name in ("width", "height") if (side := getattr(limits, name, None))]
     return (sides[0], sides[-1]) if sides else None

@@ -7,30 +7,33 @@ from collections.abc import Callable, Mapping
 from contextlib import closing, suppress
 from multiprocessing.connection import Connection
 from multiprocessing.context import SpawnProcess
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from lorascope.engine.vllm.cpu import has_native_bfloat16
 from lorascope.engine.vllm.environment import importing
 
+if TYPE_CHECKING:  # This module is imported before torch is.
+    from lorascope.vllm_compat.protocols import VllmConfig
+
 IMPORTED_EARLY = ("vllm.v1.engine.core", "vllm.v1.worker.gpu_worker", "lorascope.plugin.worker")
 
 
-class HeadStart(SpawnProcess):
+class PrespawnedProcess(SpawnProcess):
     """To vLLM it is a new process, which runs `target` from the moment that it is started."""
 
     def __init__(self, wants_kernels: bool) -> None:
-        orders, self._orders = multiprocessing.Pipe(duplex=False)
-        super().__init__(target=_await_orders, args=(orders, wants_kernels), name="EngineCore")
+        pipe, self._pipe = multiprocessing.Pipe(duplex=False)
+        super().__init__(target=_wait_for_job, args=(pipe, wants_kernels), name="EngineCore")
         self._fixed = _fixed_at_the_start()
         self._job: tuple[Callable[..., None], Mapping[str, Any]] | None = None
-        with closing(orders):
+        with closing(pipe):
             super().start()
 
     def __getstate__(self) -> dict[str, Any]:
-        """The child must not hold our end of the pipe, whose closing dismisses it."""
-        return {name: value for name, value in vars(self).items() if name != "_orders"}
+        """The child must not hold our end of the pipe, whose closing ends it."""
+        return {name: value for name, value in vars(self).items() if name != "_pipe"}
 
-    def suits(self, config: Any) -> bool:
+    def suits(self, config: "VllmConfig") -> bool:
         """Some set-ups must be in place before a process begins."""
         parallel, images = config.parallel_config, config.model_config.multimodal_config
         return (
@@ -43,18 +46,18 @@ class HeadStart(SpawnProcess):
 
     def assign(
         self, target: Callable[..., None], name: str, kwargs: Mapping[str, Any]
-    ) -> "HeadStart":
+    ) -> "PrespawnedProcess":
         self.name, self._job = name, (target, kwargs)
         return self
 
     def start(self) -> None:
         with suppress(BrokenPipeError):  # It has died, which vLLM will find and report.
-            self._orders.send(dict(os.environ))
-            self._orders.send(self._job)
+            self._pipe.send(dict(os.environ))
+            self._pipe.send(self._job)
 
     def close(self) -> None:
         """End it, unless vLLM has taken it over."""
-        self._orders.close()
+        self._pipe.close()
         if self._job is None:
             self.kill()
             self.join()
@@ -68,19 +71,19 @@ def _fixed_at_the_start() -> list[str]:
     return [*libraries, os.environ.get("VLLM_USE_BREAKABLE_CUDAGRAPH", "0")]
 
 
-def _await_orders(orders: Connection, wants_kernels: bool) -> None:
+def _wait_for_job(pipe: Connection, wants_kernels: bool) -> None:
     os.setpgrp()  # Ctrl-C is the daemon's to handle.
     with suppress(Exception), importing():  # vLLM will meet it too, and say what is wrong.
-        _get_ready(wants_kernels)
+        _import_and_compile(wants_kernels)
     try:
-        _catch_up_with(orders.recv())
-        target, kwargs = orders.recv()
+        _adopt_environment(pipe.recv())
+        target, kwargs = pipe.recv()
     except EOFError:
         return
     target(**kwargs)
 
 
-def _get_ready(wants_kernels: bool) -> None:
+def _import_and_compile(wants_kernels: bool) -> None:
     for module in IMPORTED_EARLY:
         importlib.import_module(module)
     from vllm.platforms import current_platform
@@ -91,7 +94,7 @@ def _get_ready(wants_kernels: bool) -> None:
         build()
 
 
-def _catch_up_with(environment: Mapping[str, str]) -> None:
+def _adopt_environment(environment: Mapping[str, str]) -> None:
     """The daemon has chosen some settings by now, of which torch read two on import."""
     import torch
 

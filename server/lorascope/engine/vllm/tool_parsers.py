@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Sequence
-from typing import Any
 
 from lorascope.core.errors import StartupError, did_you_mean, quoted
 from lorascope.core.output import CallPiece
@@ -13,7 +12,7 @@ OTHER_OPENERS = {"internlm": "<|action_start|>", "mistral": "[TOOL_CALLS]"}
 
 
 class VllmToolParser:
-    def __init__(self, tokenizer: Any, name: str) -> None:
+    def __init__(self, tokenizer: object, name: str) -> None:
         from vllm.tool_parsers import ToolParserManager  # Takes seconds, and few servers need it.
 
         if name not in (known := ToolParserManager.list_registered()):

@@ -13,6 +13,7 @@ from vllm.multimodal.inputs import (
     MultiModalKwargsItem,
     MultiModalKwargsItems,
     MultiModalSharedField,
+    PlaceholderRange,
 )
 from vllm.sampling_params import (
     RepetitionDetectionParams,
@@ -24,8 +25,8 @@ from lorascope.core.errors import EngineError, RequestError
 from lorascope.core.output import PromptReport, Step
 from lorascope.core.prompt import ImageChunk, Prompt
 from lorascope.engine.interface import EngineAdapter, EngineRequest
-from lorascope.plugin import seams
 from lorascope.plugin.options import IMAGE_TAG
+from lorascope.vllm_compat.protocols import RequestOutput
 
 DEFAULTED_FIELDS = (
     "temperature",
@@ -40,12 +41,12 @@ DEFAULTED_FIELDS = (
 
 @dataclass(frozen=True)
 class ImageFeatures:
-    item: Any  # The processor's tensors.
-    span: Any  # Where the embeddings go among the chunk's ids.
+    item: MultiModalKwargsItem  # The processor's tensors.
+    span: PlaceholderRange  # Where the embeddings go among the chunk's ids.
     key: str
 
 
-def lora_request(adapter: EngineAdapter | None) -> Any:
+def lora_request(adapter: EngineAdapter | None) -> LoRARequest | None:
     """vLLM shows the name in its metrics, and keys its prefix cache on the name and the path."""
     if adapter is None:
         return None
@@ -56,7 +57,7 @@ def _cache_key(adapter: EngineAdapter) -> str:
     return f"{adapter.digest}-{adapter.id}"
 
 
-def engine_input(prompt: Prompt, adapter: EngineAdapter | None, cache_salt: str | None) -> Any:
+def engine_input(prompt: Prompt, adapter: EngineAdapter | None, cache_salt: str | None) -> object:
     """A finished input, so that vLLM neither sees nor re-encodes any text."""
     images: list[ImageFeatures] = []
     offset = 0
@@ -86,7 +87,9 @@ def _tagged(image: ImageFeatures, adapter: EngineAdapter | None) -> ImageFeature
     return replace(image, item=item, key=f"{_cache_key(adapter)}-{image.key}")
 
 
-def sampling_params(request: EngineRequest, defaults: Mapping[str, Any], context: int) -> Any:
+def sampling_params(
+    request: EngineRequest, defaults: Mapping[str, Any], context: int
+) -> SamplingParams:
     sampling, stopping, left = request.sampling, request.stopping, context - request.prompt.length
     chosen = {name: getattr(sampling, name) for name in DEFAULTED_FIELDS}
     values = {name: defaults[name] for name in DEFAULTED_FIELDS if name in defaults}
@@ -100,7 +103,6 @@ def sampling_params(request: EngineRequest, defaults: Mapping[str, Any], context
         values["repetition_detection"] = RepetitionDetectionParams(*sizes, guard.count)
     if request.grammar:
         values["structured_outputs"] = StructuredOutputsParams(grammar=request.grammar)
-        seams.choose_grammar_backend(values["structured_outputs"])
     return SamplingParams(
         **values,
         max_tokens=max(max_tokens, 1),
@@ -119,7 +121,7 @@ def sampling_params(request: EngineRequest, defaults: Mapping[str, Any], context
     )
 
 
-def step(result: Any, is_first: bool, request: EngineRequest) -> Step:
+def step(result: RequestOutput, is_first: bool, request: EngineRequest) -> Step:
     [choice] = result.outputs
     reason = choice.finish_reason
     if reason == "error" and request.grammar:
@@ -135,7 +137,7 @@ def step(result: Any, is_first: bool, request: EngineRequest) -> Step:
     return Step(choice.token_ids, logprobs, "length" if has_looped else reason, has_looped, report)
 
 
-def _prompt_report(result: Any, is_scored: bool) -> PromptReport:
+def _prompt_report(result: RequestOutput, is_scored: bool) -> PromptReport:
     logprobs = [
         {token: (candidate.logprob, candidate.rank) for token, candidate in candidates.items()}
         for candidates in (result.prompt_logprobs or [])[1:]

@@ -1,9 +1,10 @@
 """Noticing an engine that is stuck, which vLLM takes for a busy one."""
 
 import asyncio
-from typing import Any
 
-from vllm.v1.metrics.loggers import PrometheusStatLogger, StatLoggerBase
+from vllm.v1.metrics.loggers import StatLoggerBase
+
+from lorascope.vllm_compat.protocols import AsyncLLM, SchedulerStats
 
 TICK_SECONDS = 0.25
 PING_TICKS = 4
@@ -16,16 +17,18 @@ class Watchdog(StatLoggerBase):  # type: ignore[misc]
         self._ticks_since_step = 0
         self._cache_usage = 0.0
 
-    def record(self, scheduler_stats: Any, iteration_stats: Any, *_: Any, **__: Any) -> None:
+    def record(
+        self, stats: SchedulerStats | None, iteration: object, *_: object, **__: object
+    ) -> None:
         """A step that neither writes a token nor fills the cache has done nothing."""
-        usage = scheduler_stats.kv_cache_usage if scheduler_stats else self._cache_usage
-        if iteration_stats is not None or usage != self._cache_usage:
+        usage = stats.kv_cache_usage if stats else self._cache_usage
+        if iteration is not None or usage != self._cache_usage:
             self._ticks_since_step, self._cache_usage = 0, usage
 
     def log_engine_initialized(self) -> None:
         pass
 
-    async def until_failure(self, llm: Any, stall_seconds: float) -> bool:
+    async def until_failure(self, llm: AsyncLLM, stall_seconds: float) -> bool:
         """True if the engine is stuck, false if it is dead.
 
         Time is counted in ticks, so that a pause of this whole machine is no stall. The ping
@@ -48,15 +51,6 @@ class Watchdog(StatLoggerBase):  # type: ignore[misc]
             ping.cancel()
 
 
-async def _ping(llm: Any) -> None:
+async def _ping(llm: AsyncLLM) -> None:
     """The engine answers any call between two steps. A dead one shows in `errored`."""
     await asyncio.gather(llm.is_sleeping(), return_exceptions=True)
-
-
-class BoundedSeries(PrometheusStatLogger):  # type: ignore[misc]
-    """vLLM's adapter gauge would keep a series for every combination that it has ever seen."""
-
-    def record(self, scheduler_stats: Any, *others: Any, **named: Any) -> None:
-        if self.gauge_lora_info is not None and scheduler_stats is not None:
-            self.gauge_lora_info.clear()
-        super().record(scheduler_stats, *others, **named)

@@ -15,7 +15,7 @@ from lorascope.media import limits
 from lorascope.media.fetch.data_url import read_data_url
 from lorascope.media.fetch.download import Downloader
 from lorascope.media.fetch.local import read_local_file
-from lorascope.media.image.formats import is_image
+from lorascope.media.formats import is_image
 from lorascope.media.tasks import for_each
 
 READS_AT_ONCE = 16  # For each request.

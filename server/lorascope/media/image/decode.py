@@ -10,8 +10,8 @@ from PIL import ExifTags, Image, PngImagePlugin, UnidentifiedImageError
 
 from lorascope.core.errors import ImageError, ImageTooLargeError
 from lorascope.media import limits
+from lorascope.media.formats import format_of
 from lorascope.media.image.colour import as_rgb
-from lorascope.media.image.formats import format_of
 from lorascope.media.image.jpeg import Jpeg
 
 Size = tuple[int, int]

@@ -8,18 +8,20 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from vllm.lora.punica_wrapper import get_punica_wrapper
+from vllm.model_executor.models import supports_multimodal
 
 from lorascope.core.naming import Naming, Part
 from lorascope.core.normal_form import NormalForm
-from lorascope.plugin import seams
+from lorascope.plugin.adapters.delta_kernel import DeltaKernel
 from lorascope.plugin.adapters.placement import Placement, place
 from lorascope.plugin.adapters.runs import Batch, RunLayer, look_up
 from lorascope.plugin.adapters.shards import LayerDelta
 from lorascope.plugin.adapters.survey import Layer, find_layers, find_parameters, find_unused
 from lorascope.plugin.adapters.tables import SlotIndex, TableLayer
-from lorascope.plugin.kernels.deltas import DeltaKernel
-from lorascope.plugin.kernels.library import library_for
+from lorascope.plugin.kernels.library import Library
 from lorascope.plugin.options import IMAGE_TAG, PluginOptions
+from lorascope.vllm_compat import layers
+from lorascope.vllm_compat.protocols import LoraMapping, VllmConfig
 
 
 @dataclass(frozen=True)
@@ -32,26 +34,32 @@ class Resident:
 
 class AdaptedModel:
     def __init__(
-        self, model: Any, vllm_config: Any, options: PluginOptions, device: torch.device
+        self,
+        model: nn.Module,
+        vllm_config: VllmConfig,
+        device: torch.device,
+        library: Library | None,
     ) -> None:
         self._device = device
         self._dtype = vllm_config.model_config.dtype
         self._vocab_size = vllm_config.model_config.get_vocab_size()
-        self._options = options
-        naming = Naming({Part(part): names for part, names in options.modules.items()})
+        self._options = options = PluginOptions.of(vllm_config)
+        naming = Naming(options.modules)
         self._layers = find_layers(model, naming)
         self._parameters = find_parameters(model, naming)
         self._is_unused = find_unused(model, naming)
         self._residents: dict[int, Resident] = {}
-        kernel = DeltaKernel(library) if (library := library_for(vllm_config)) else None
+        kernel = DeltaKernel(library) if library else None
         # A row is a token in the first, a request in the second, and a patch in the third.
         self._tokens, self._requests, self._patches = Batch(kernel), Batch(kernel), Batch(kernel)
-        self._index = _slot_index(vllm_config, device) if options.slot_tables else None
+        self._index = (
+            _slot_index(vllm_config, options.slots, device) if options.slot_tables else None
+        )
         self._tables: dict[str, TableLayer] = {}
         for name, layer in self._layers.items():
             self._intercept(name, layer)
-        if hasattr(model, "embed_multimodal"):
-            seams.intercept_image_encoding(model, self._encode_images)
+        if supports_multimodal(model):
+            layers.intercept_image_encoding(model, self._encode_images)
 
     @property
     def bytes_per_slot(self) -> int:
@@ -82,7 +90,7 @@ class AdaptedModel:
         self._tokens.assign_all(None)
         self._requests.assign_all(None)
 
-    def begin_step(self, mapping: Any, occupants: Sequence[int | None]) -> None:
+    def begin_step(self, mapping: LoraMapping, occupants: Sequence[int | None]) -> None:
         deltas = {adapter: resident.deltas for adapter, resident in self._residents.items()}
         self._tokens.assign(mapping.index_mapping, deltas, self._device)
         self._requests.assign(mapping.prompt_mapping, deltas, self._device)
@@ -103,9 +111,9 @@ class AdaptedModel:
     def _intercept(self, name: str, layer: Layer) -> None:
         part, options = Part.of(name), self._options
         if part is Part.EMBEDDING:
-            seams.intercept_forward(layer.module, RunLayer(name, self._tokens, look_up))
+            layers.intercept_embedding(layer.module, RunLayer(name, self._tokens, look_up))
             return
-        around: seams.Around
+        around: layers.Around
         if part is Part.HEAD:
             around = RunLayer(name, self._requests)
         elif part.is_vision:
@@ -116,8 +124,7 @@ class AdaptedModel:
             around = self._tables[name] = TableLayer(
                 self._index, layer.shard, options.max_rank, self._dtype, options.affine_tables
             )
-        is_torch = isinstance(layer.module, nn.Linear)
-        (seams.intercept_forward if is_torch else seams.intercept_matmul)(layer.module, around)
+        layers.intercept_matmul(layer.module, around)
 
     def _encode_images(self, encode: Callable[..., Any], /, **features: Any) -> Any:
         resident = self._residents.get(int(features.pop(IMAGE_TAG, 0)))
@@ -142,10 +149,10 @@ class AdaptedModel:
             self._parameters[name].data = value
 
 
-def _slot_index(vllm_config: Any, device: torch.device) -> SlotIndex:
+def _slot_index(vllm_config: VllmConfig, slots: int, device: torch.device) -> SlotIndex:
     scheduler, lora = vllm_config.scheduler_config, vllm_config.lora_config
     tokens = scheduler.max_num_batched_tokens
     kernels = get_punica_wrapper(
         tokens, max_batches=scheduler.max_num_seqs, device=device, lora_config=lora
     )
-    return SlotIndex(kernels, lora.max_loras, tokens, device)
+    return SlotIndex(kernels, slots, tokens, device)

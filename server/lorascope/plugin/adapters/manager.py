@@ -3,28 +3,39 @@
 from collections import OrderedDict
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
-from typing import Any
 
 import torch
 
 from lorascope.core.normal_form import NormalForm
 from lorascope.plugin.adapters.adapted_model import AdaptedModel
 from lorascope.plugin.adapters.placement import Placement
-from lorascope.plugin.options import CONFIG_KEY, PluginOptions
+from lorascope.plugin.kernels.library import Library
+from lorascope.plugin.options import PluginOptions
+from lorascope.vllm_compat.protocols import LoraMapping, VllmConfig
 
 
 class AdapterManager:
     """Any error inside a step ends the engine. So an adapter is checked and mapped into memory
     when it is registered, and moving it into a slot later needs no file and cannot fail."""
 
-    def __init__(self, vllm_config: Any, device: torch.device) -> None:
-        self._options = PluginOptions(**vllm_config.additional_config[CONFIG_KEY])
-        self._device = device
+    def __init__(
+        self, vllm_config: VllmConfig, device: torch.device, library: Library | None
+    ) -> None:
+        self._config, self._options = vllm_config, PluginOptions.of(vllm_config)
+        self._device, self._library = device, library
         self._registered: dict[int, Placement] = {}
-        self._occupants: list[int | None] = [None] * vllm_config.lora_config.max_loras
+        self._occupants: list[int | None] = [None] * self._options.slots
         self._slots: OrderedDict[int, int] = OrderedDict()  # Least recently used first.
-        self._last_mapping: Any = None
+        self.last_mapping: LoraMapping | None = None
         self._reserve: torch.Tensor | None = None
+
+    def attach(self, model: torch.nn.Module) -> None:
+        self._model = AdaptedModel(model, self._config, self._device, self._library)
+        if self._device.type != "cpu":
+            # vLLM gives the cache all memory that is free after loading. Hold some back.
+            size = self._options.replacement_bytes
+            size += len(self._occupants) * self._model.bytes_per_slot
+            self._reserve = torch.empty(size, dtype=torch.uint8, device=self._device)
 
     def register(self, adapter: int, path: Path) -> list[str]:
         """Take the adapter, or else return the modules that have no place in the live model."""
@@ -38,7 +49,7 @@ class AdapterManager:
         self._vacate(adapter)
 
     def end_start_up(self) -> None:
-        self._reserve = None
+        self._reserve = self.last_mapping = None
         self.remove_all_adapters()
 
     def with_head_of(self, adapter: int) -> AbstractContextManager[None]:
@@ -57,21 +68,12 @@ class AdapterManager:
         if adapter in self._slots:
             self._occupants[self._slots.pop(adapter)] = None
             self._model.evict(adapter)
-            self._last_mapping = None
+            self.last_mapping = None
 
     # The model runner calls the rest.
 
-    def create_lora_manager(self, model: Any, vllm_config: Any) -> Any:
-        self._model = AdaptedModel(model, vllm_config, self._options, self._device)
-        if self._device.type != "cpu":
-            # vLLM gives the cache all memory that is free after loading. Hold some back.
-            size = self._options.replacement_bytes
-            size += len(self._occupants) * self._model.bytes_per_slot
-            self._reserve = torch.empty(size, dtype=torch.uint8, device=self._device)
-        return model
-
-    def set_active_adapters(self, requests: Any, mapping: Any) -> None:
-        if mapping == self._last_mapping:
+    def set_active_adapters(self, requests: object, mapping: LoraMapping) -> None:
+        if mapping == self.last_mapping:
             return
         needed = {*mapping.prompt_mapping, *mapping.index_mapping} - {0}
         for adapter in needed:
@@ -79,7 +81,7 @@ class AdapterManager:
                 self._admit(adapter, needed)
             self._slots.move_to_end(adapter)
         self._model.begin_step(mapping, self._occupants)
-        self._last_mapping = mapping
+        self.last_mapping = mapping
 
     def remove_all_adapters(self) -> None:
         for adapter in list(self._slots):
@@ -91,7 +93,7 @@ class AdapterManager:
     def dummy_lora_cache(self) -> AbstractContextManager[None]:
         return nullcontext()
 
-    def add_dummy_lora(self, request: Any, rank: int) -> bool:
+    def add_dummy_lora(self, request: object, rank: int) -> bool:
         return True  # It gets an empty slot when a warm-up step names it.
 
     def get_dummy_lora_warmup_rank(self, default_rank: int) -> int:

@@ -11,9 +11,9 @@ from itertools import groupby
 import torch
 from torch import Tensor
 
+from lorascope.plugin.adapters.delta_kernel import DeltaKernel
 from lorascope.plugin.adapters.shards import LayerDelta
-from lorascope.plugin.kernels.deltas import DeltaKernel
-from lorascope.plugin.seams import Matmul
+from lorascope.vllm_compat.layers import Matmul
 
 # A decode step has a run for each request, and its time goes to the number of calls, so it pays
 # to sort the rows by adapter. In a larger batch, moving the rows would cost more than it saves.

@@ -31,7 +31,7 @@ ABSORBED_LAYERS = ("kv_b_proj",)
 
 @dataclass(frozen=True)
 class Layer:
-    module: Any
+    module: nn.Module
     shard: Shard
 
 
@@ -58,14 +58,14 @@ def find_layers(model: Any, naming: Naming) -> dict[str, Layer]:
     return layers
 
 
-def find_parameters(model: Any, naming: Naming) -> dict[str, nn.Parameter]:
+def find_parameters(model: nn.Module, naming: Naming) -> dict[str, nn.Parameter]:
     """The vision side's parameters that can be swapped. vLLM's linears repack theirs."""
     repacked = {p for m in model.modules() if hasattr(m, "quant_method") for p in m.parameters()}
     named = naming.index(model.named_parameters())
     return {name: p for name, p in named.items() if Part.of(name).is_vision and p not in repacked}
 
 
-def find_unused(model: Any, naming: Naming) -> Callable[[str], bool]:
+def find_unused(model: nn.Module, naming: Naming) -> Callable[[str], bool]:
     """Many models read their image features before the tower's end, which vLLM then leaves out.
     Whatever an adapter holds for that end has no effect under PEFT either."""
     named = ((naming.canonical(name), module) for name, module in model.named_modules())
@@ -108,7 +108,7 @@ def linear_shard(layer: Any) -> Shard | None:
     return Shard((rows,), columns, (range(rows),), own_columns, rows)
 
 
-def _column_parallel_shard(layer: Any) -> Shard:
+def _column_parallel_shard(layer: ColumnParallelLinear) -> Shard:
     widths = layer.output_partition_sizes
     # With more ranks than key-value heads, neighbouring ranks hold the same head.
     copies = [1] * len(widths)

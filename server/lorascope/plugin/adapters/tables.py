@@ -6,25 +6,29 @@ and everything it reads is allocated once and afterwards only written in place.
 
 from collections.abc import Sequence
 from itertools import accumulate, pairwise
-from typing import Any
 
 import torch
 from torch import Tensor
 
 from lorascope.plugin.adapters.shards import LayerDelta, Shard
-from lorascope.plugin.seams import Matmul
+from lorascope.vllm_compat.layers import Matmul
+from lorascope.vllm_compat.protocols import LoraMapping, PunicaWrapper
 
 
 class SlotIndex:
     """Which slot each token of the current step uses."""
 
-    def __init__(self, kernels: Any, slots: int, max_tokens: int, device: torch.device) -> None:
+    def __init__(
+        self, kernels: PunicaWrapper, slots: int, max_tokens: int, device: torch.device
+    ) -> None:
         self.kernels = kernels
         self.slots = slots
         # The slot plus one. Row 0 of each table is neutral, for base requests and padding.
         self.table_rows = torch.zeros(max_tokens, dtype=torch.long, device=device)
 
-    def update(self, mapping: Any, occupants: Sequence[int | None], vocab_size: int) -> None:
+    def update(
+        self, mapping: LoraMapping, occupants: Sequence[int | None], vocab_size: int
+    ) -> None:
         self.kernels.update_metadata(mapping, occupants, self.slots + 1, vocab_size)
         slots = self.kernels.token_lora_indices
         self.table_rows[: len(slots)] = slots + 1

@@ -10,6 +10,8 @@ from vllm.model_executor.layers.quantization.utils.quant_utils import (
 )
 from vllm.scalar_type import scalar_types
 
+from lorascope.vllm_compat.protocols import PackedLayerConfig
+
 GROUP_SIZES = (256, 128, 64, 32)
 MIDDLE = 8  # The kernel computes (q - 8) * scale + offset.
 
@@ -20,7 +22,7 @@ class TorchFourBitKernel(MPLinearKernel):  # type: ignore[misc]
         return -1
 
     @classmethod
-    def can_implement(cls, config: Any) -> tuple[bool, str | None]:
+    def can_implement(cls, config: PackedLayerConfig) -> tuple[bool, str | None]:
         columns, rows = config.partition_weight_shape
         if config.weight_type not in (scalar_types.uint4, scalar_types.uint4b8):
             return False, "it takes only 4 bits"

@@ -8,13 +8,11 @@ import subprocess
 from functools import cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
 
 import torch
 from torch import Tensor
 
 from lorascope.core.processes import OWNER_VARIABLE
-from lorascope.plugin.options import CPU_KERNELS_KEY, extra
 
 log = logging.getLogger(__name__)
 
@@ -26,13 +24,14 @@ ARGUMENT_COUNTS = {"linear": 7, "add_deltas": 7, "tanh_gelu": 3, "silu_and_mul":
 Library = ctypes.CDLL
 
 
-def library_for(vllm_config: Any) -> Library | None:
-    """None unless this is an engine of ours that asked for the kernels, and they compile."""
-    if not extra(vllm_config, CPU_KERNELS_KEY):
-        return None
+def load_library() -> Library | None:
     if isinstance(built := build(), Library):
         return built
-    _warn_once(built)
+    log.warning(
+        "Lorascope's CPU kernels could not be built, so answers will be slower (%s): install g++, "
+        "or give --no-cpu-kernels.",
+        built,
+    )
     return None
 
 
@@ -55,15 +54,6 @@ def build() -> Library | str:
         function = getattr(library, name)
         function.argtypes, function.restype = [ctypes.c_int64] * count, None
     return library
-
-
-@cache
-def _warn_once(cause: str) -> None:
-    log.warning(
-        "Lorascope's CPU kernels could not be built, so answers will be slower (%s): install g++, "
-        "or give --no-cpu-kernels.",
-        cause,
-    )
 
 
 def is_plain(tensor: Tensor) -> bool:

@@ -4,12 +4,12 @@ Decoding waits for the weights to arrive from memory, so half the bytes take hal
 """
 
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Self
 
 import torch
 from torch import Tensor
 
-from lorascope.plugin.kernels.library import Library, address, is_plain, library_for
+from lorascope.plugin.kernels.library import Library, address, is_plain
 
 LANES = 8
 PANEL = 2 * LANES
@@ -51,8 +51,7 @@ class NarrowMatrix:
         return y
 
 
-def narrow_matrix(weight: Tensor, vllm_config: Any) -> NarrowMatrix | None:
+def narrow_matrix(library: Library, weight: Tensor) -> NarrowMatrix | None:
     """The kernel is tiled for AVX2. With AVX-512, oneDNN has registers twice as wide."""
-    if torch.backends.cpu.get_cpu_capability() != "AVX2":
-        return None
-    return NarrowMatrix.of(weight, library) if (library := library_for(vllm_config)) else None
+    is_avx2 = torch.backends.cpu.get_cpu_capability() == "AVX2"
+    return NarrowMatrix.of(weight, library) if is_avx2 else None

@@ -1,6 +1,6 @@
 """What InternVL, MiniCPM-V, Phi-3-vision and XComposer2 need to run without their own code."""
 
-from lorascope.plugin.options import TOKENIZER_MODES
+from functools import cache
 
 # Names of our own, which the family files select. vLLM's stay as they are.
 ARCHITECTURES = {
@@ -13,17 +13,18 @@ ARCHITECTURES = {
 TOKENIZER_LOADERS = {"json": "JsonLoader", "sentencepiece": "SentencePieceLoader"}
 
 
+@cache
 def register_models() -> None:
     from vllm import ModelRegistry
     from vllm.renderers.registry import RENDERER_REGISTRY
     from vllm.tokenizers import TokenizerRegistry
 
     from lorascope.plugin.models.configs import CONFIG_CLASSES
-    from lorascope.plugin.seams import install_config_classes
+    from lorascope.vllm_compat.daemon import add_config_classes
 
-    install_config_classes(CONFIG_CLASSES)
+    add_config_classes(CONFIG_CLASSES)
     for name, target in ARCHITECTURES.items():
         ModelRegistry.register_model(name, f"{__name__}.{target}")
-    for kind, mode in TOKENIZER_MODES.items():
-        TokenizerRegistry.register(mode, f"{__name__}.tokenizers", TOKENIZER_LOADERS[kind])
-        RENDERER_REGISTRY.register(mode, "vllm.renderers.hf", "HfRenderer")
+    for kind, loader in TOKENIZER_LOADERS.items():
+        TokenizerRegistry.register(f"lorascope_{kind}", f"{__name__}.tokenizers", loader)
+        RENDERER_REGISTRY.register(f"lorascope_{kind}", "vllm.renderers.hf", "HfRenderer")

@@ -10,6 +10,7 @@ from vllm.model_executor.models.interfaces import SupportsLoRA
 from lorascope.plugin.models.processor import TilingInfo, register_tiling
 from lorascope.plugin.models.resampler import Resampler
 from lorascope.plugin.models.tiling import MiniCPMSlicer, SliceSettings
+from lorascope.vllm_compat import ledger
 
 
 class _Slicing(TilingInfo):
@@ -25,6 +26,7 @@ class _OwnResampler:
     config: Any
     version: tuple[int, int]
 
+    @ledger.MINICPM_RESAMPLER.override
     def init_resampler(self, embed_dim: int, vision_dim: int, **_: Any) -> nn.Module:
         return Resampler(self.config.query_num, embed_dim, vision_dim, self.version == (2, 0))
 
@@ -32,6 +34,7 @@ class _OwnResampler:
 class MiniCPMV20(_OwnResampler, minicpmv.MiniCPMV2_0, SupportsLoRA):  # type: ignore[misc]
     packed_modules_mapping = minicpmv.MiniCPMV2_5.packed_modules_mapping
 
+    @ledger.MINICPM2_TOWER.override
     def init_vision_module(self, config: Any, *_: Any, **__: Any) -> Any:
         import timm
 
@@ -41,6 +44,7 @@ class MiniCPMV20(_OwnResampler, minicpmv.MiniCPMV2_0, SupportsLoRA):  # type: ig
             tower.blocks = tower.blocks[:-1]
         return tower
 
+    @ledger.MINICPM2_FEATURES.override
     def get_vision_hidden_states(self, data: Any) -> Tensor:
         features = []
         for pixels, size in zip(data["pixel_values"], data["tgt_sizes"], strict=True):

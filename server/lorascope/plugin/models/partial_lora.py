@@ -2,14 +2,14 @@
 
 from collections.abc import Sequence
 from itertools import accumulate
-from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from lorascope.core.normal_form import Delta
-from lorascope.plugin import seams
 from lorascope.plugin.adapters.survey import linear_shard
+from lorascope.vllm_compat.layers import extend_matmul
+from lorascope.vllm_compat.protocols import LinearLayer
 
 
 class ImageMask:
@@ -31,7 +31,9 @@ class ImageMask:
 class PartialLora(nn.Module):
     """It counts as a part of the base layer, so an adapter's scales apply to it as in PEFT."""
 
-    def __init__(self, layer: Any, pairs: Sequence[tuple[Tensor, Tensor]], mask: ImageMask) -> None:
+    def __init__(
+        self, layer: LinearLayer, pairs: Sequence[tuple[Tensor, Tensor]], mask: ImageMask
+    ) -> None:
         """`pairs` has the A and B of each matrix that `layer` fuses."""
         super().__init__()
         self._mask = mask
@@ -43,7 +45,7 @@ class PartialLora(nn.Module):
                 raise ValueError(f"The Partial-LoRA of {layer.prefix} has the wrong shape.")
             for matrices, matrix in ((self.a, own.a), (self.b, own.b)):
                 matrices.append(nn.Parameter(matrix.to(mask.rows, copy=True), requires_grad=False))
-        seams.extend_matmul(layer, self.add_to)
+        extend_matmul(layer, self.add_to)
 
     def add_to(self, y: Tensor, x: Tensor) -> Tensor:
         if not torch.compiler.is_compiling() and self._mask.may_skip:

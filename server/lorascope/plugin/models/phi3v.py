@@ -8,6 +8,7 @@ from vllm.model_executor.models.phi3v import Phi3VForCausalLM
 
 from lorascope.plugin.models.processor import TilingInfo, register_tiling
 from lorascope.plugin.models.tiling import CropSettings, Phi3Cropper
+from lorascope.vllm_compat import ledger
 
 
 class _Cropping(TilingInfo):
@@ -18,6 +19,7 @@ class _Cropping(TilingInfo):
 
 
 class Phi3V(Phi3VForCausalLM, SupportsLoRA):  # type: ignore[misc]
+    @ledger.PHI3V_IMAGES.override
     def _process_image_input(self, image_input: Any) -> list[Tensor]:
         """One picture at a time, so that none needs blank crops to match the others."""
         pictures = zip(image_input["pixel_values"], image_input["image_sizes"], strict=True)

@@ -1,8 +1,4 @@
-"""MiniCPM-V's projector: learned queries that attend to a slice's patches.
-
-vLLM's own needs a CUDA driver, never calls `out_proj` where an adapter could change it, and keeps
-a table of positions that one tall and one wide picture grow to gigabytes.
-"""
+"""MiniCPM-V's projector: learned queries that attend to a slice's patches."""
 
 import torch
 from torch import Tensor, nn

@@ -16,6 +16,7 @@ from lorascope.core.naming import unwrapped
 from lorascope.plugin.models.partial_lora import ImageMask, PartialLora
 from lorascope.plugin.models.processor import TilingInfo, register_tiling
 from lorascope.plugin.models.tiling import Stretcher
+from lorascope.vllm_compat.protocols import VllmConfig
 
 PLACEHOLDER = "<ImageHere>"
 # vLLM's layers, and the checkpoint's matrices in each.
@@ -43,7 +44,7 @@ class XComposer2(nn.Module, SupportsMultiModal, SupportsLoRA):  # type: ignore[m
     def get_placeholder_str(cls, modality: str, index: int) -> str:
         return PLACEHOLDER
 
-    def __init__(self, *, vllm_config: Any, prefix: str = "") -> None:
+    def __init__(self, *, vllm_config: VllmConfig, prefix: str = "") -> None:
         super().__init__()
         self.config = config = vllm_config.model_config.hf_config
         tower, width = config.vision_config, config.hidden_size

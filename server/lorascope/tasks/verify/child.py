@@ -27,10 +27,10 @@ PR_SET_PDEATHSIG = 1
 
 
 @contextmanager
-def serving(settings: Settings, flags: EngineFlags, scratch: Path) -> Iterator[httpx.Client]:
+def serving(settings: Settings, scratch: Path) -> Iterator[httpx.Client]:
     key, config, log = secrets.token_hex(), scratch / "serve.yaml", scratch / "serve.log"
     own = {"port": 0, "api_key": key, "request_log": False, "drain_seconds": 0}
-    ours = settings.model_dump(mode="json", exclude_unset=True)
+    flags, ours = settings.engine_flags, settings.model_dump(mode="json", exclude_unset=True)
     config.write_text(yaml.safe_dump(flags.config | ours | own))
     with _running(["--config", str(config), *flags.command_line], flags, log) as process:
         # No time limit, since the server has a watchdog; and no proxy.

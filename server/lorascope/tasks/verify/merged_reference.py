@@ -31,7 +31,7 @@ from lorascope.tasks.verify.client import (
 )
 from lorascope.tasks.verify.merging import Merger
 from lorascope.tasks.verify.questions import Question
-from lorascope.tasks.verify.subject import BASE, Subject
+from lorascope.tasks.verify.subject import BASE, Subject, with_engine_flags
 from lorascope.tasks.verify.verdict import Expected, Scores, distance
 from lorascope.tasks.verify.weights import Named, jittered, rounded, write_model
 
@@ -50,7 +50,7 @@ class MergedReference:
 
     @classmethod
     def of(cls, subject: Subject, given: str | None) -> "MergedReference":
-        _check_room(subject)
+        _check_disk_space(subject)
         merged = Checkpoint(Location(given or str(_merge(subject))))
         return cls(subject, merged, dict(_changed(subject, merged)))
 
@@ -108,7 +108,7 @@ class MergedReference:
         return scores
 
     def _scores(self, model: str, answers: Sequence[Answer]) -> Scores:
-        subject, style, flags = self.subject, self.subject.style, self.subject.flags
+        subject, style = self.subject, self.subject.style
         changes = {
             "model": model,
             "lora_modules": (),
@@ -117,9 +117,10 @@ class MergedReference:
         changes["family"] = subject.settings.family or style.family.name  # A merge can hide it.
         settings = subject.settings.model_copy(update=changes)
         if style.images.own:
-            own = ("--mm-processor-kwargs", json.dumps(style.images.own))
-            flags = replace(flags, command_line=(*flags.command_line, *own))
-        with serving(settings, flags, subject.scratch) as http:
+            settings = with_engine_flags(
+                settings, "--mm-processor-kwargs", json.dumps(style.images.own)
+            )
+        with serving(settings, subject.scratch) as http:
             questions = [answer.question for answer in answers]
             [got] = Client(http, Vocabulary(style)).ask([BASE], questions)
         if [answer.prompt for answer in got] != [answer.prompt for answer in answers]:
@@ -169,13 +170,13 @@ def _changed(subject: Subject, merged: Checkpoint) -> Named:
             yield name, before
 
 
-def _check_room(subject: Subject) -> None:
+def _check_disk_space(subject: Subject) -> None:
     values = sum(tensor.numel() for tensor in subject.checkpoint.stored_tensors.values())
     needed, free = COPIES * values * subject.dtype.itemsize, shutil.disk_usage(subject.scratch).free
     if needed > free:
         raise StartupError(
             f"Merged weights need {format_bytes(needed)} in {subject.scratch.parent}, which has "
-            f"{format_bytes(free)} free: set TMPDIR to a folder with more room."
+            f"{format_bytes(free)} free: set TMPDIR to a folder with more space."
         )
 
 
@@ -185,5 +186,5 @@ def _writing() -> Iterator[None]:
         yield
     except (OSError, SafetensorError) as error:
         raise StartupError(
-            f"Cannot write the merged weights ({error}): set TMPDIR to a folder with more room."
+            f"Cannot write the merged weights ({error}): set TMPDIR to a folder with more space."
         ) from error

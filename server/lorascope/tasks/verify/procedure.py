@@ -29,7 +29,7 @@ def verify(subject: Subject, questions: Sequence[Question], merged: str | None) 
         subject, merged
     )
     log.info("Serving the base model and the adapter.")
-    with serving(subject.settings, subject.flags, subject.scratch) as http:
+    with serving(subject.settings, subject.scratch) as http:
         client = Client(http, Vocabulary(subject.style))
         base, adapted = client.ask([BASE, ADAPTER], questions)
         if follow_ups := reference.follow_ups(adapted):

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from lorascope.adapters import source
-from lorascope.config.settings import EngineFlags, LoraModule, Settings
+from lorascope.config.settings import OWN_FLAGS, LoraModule, Settings
 from lorascope.core.errors import StartupError
 from lorascope.core.naming import Naming
 from lorascope.core.prompt import ImageBudget
@@ -36,7 +36,6 @@ KEPT_SETTINGS = {
 @dataclass(frozen=True)
 class Subject:
     settings: Settings
-    flags: EngineFlags
     scratch: Path
     checkpoint: Checkpoint
     adapter: Path  # A copy, so that a trainer that is still running cannot change it.
@@ -49,37 +48,36 @@ class Subject:
     images: ImageBudget
 
     @classmethod
-    def of(cls, given: Settings, flags: EngineFlags, adapter: str, scratch: Path) -> "Subject":
+    def of(cls, given: Settings, adapter: str, scratch: Path) -> "Subject":
         """Raises whatever would stop `serve` before its engine starts."""
         copy = scratch / ADAPTER
         copy.mkdir()
         digest = source.snapshot(source.fetch(adapter), copy)
         settings = _private(given, copy)
-        from lorascope.runtime.preparation import prepare  # vLLM takes seconds to import.
+        from lorascope.runtime.preparation import Preparation  # vLLM takes seconds to import.
 
-        prepared = prepare(settings, flags, scratch, Status())
-        plan, config = prepared.plan, prepared.vllm_config
-        if plan.quantization:
+        prepared = Preparation(settings, scratch, Status())
+        model, config = prepared.model, prepared.plan.config
+        if model.quantization:
             raise StartupError(
-                f"The model is quantized ({plan.quantization}), and a reference needs plain "
+                f"The model is quantized ({model.quantization}), and a reference needs plain "
                 "weights: verify the adapter on the unquantized model."
             )
         if config.parallel_config.nnodes > 1:
             raise StartupError("`lorascope verify` runs on one machine: remove --nnodes.")
         dtype = config.model_config.dtype  # Each engine must have the same, whatever is free then.
         return cls(
-            settings=settings,
-            flags=replace(flags, command_line=(*flags.command_line, "--dtype", name_of(dtype))),
+            settings=with_engine_flags(settings, "--dtype", name_of(dtype)),
             scratch=scratch,
-            checkpoint=plan.checkpoint,
+            checkpoint=model.checkpoint,
             adapter=copy,
             digest=digest,
             base_style=prepared.style,
-            style=prepared.named[ADAPTER].style,
-            host=plan.host,
+            style=prepared.adapters.named[ADAPTER].style,
+            host=model.host,
             dtype=dtype,
             context=config.model_config.max_model_len,
-            images=plan.images.budget,
+            images=prepared.plan.images.budget,
         )
 
     @property
@@ -110,18 +108,26 @@ class Subject:
         return material.with_pictures(min(budget, edge))
 
 
+def with_engine_flags(settings: Settings, *words: str) -> Settings:
+    flags = replace(
+        settings.engine_flags, command_line=(*settings.engine_flags.command_line, *words)
+    )
+    return settings.model_copy(update={"engine_flags": flags})
+
+
 def name_of(dtype: torch.dtype) -> str:
     return str(dtype).removeprefix("torch.")
 
 
 def _private(given: Settings, adapter: Path) -> Settings:
-    if unused := sorted(given.model_fields_set - KEPT_SETTINGS):
+    if unused := sorted(given.model_fields_set & OWN_FLAGS.keys() - KEPT_SETTINGS):
         flags = (f"--{name.replace('_', '-')}" for name in unused)
         log.info("These have no bearing on a verification: %s.", ", ".join(flags))
     own = {
         "served_model_name": BASE,
         "lora_modules": LoraModule(name=ADAPTER, path=str(adapter)),
         "default_detail": "low",
+        "engine_flags": given.engine_flags,
     }
     return Settings.model_validate(
         own | given.model_dump(include=KEPT_SETTINGS, exclude_unset=True)

@@ -9,16 +9,14 @@ from typing import Any, get_origin
 
 from pydantic import ValidationError
 
-from lorascope.config.settings import SECRET_FIELDS, EngineFlags, Settings
+from lorascope.config.settings import OWN_FLAGS, SECRET_FIELDS, EngineFlags, Settings
 from lorascope.config.yaml_file import read_yaml
 from lorascope.core.errors import StartupError, quoted
 
 ENVIRONMENT_PREFIX = "LORASCOPE_"
 # Kubernetes sets these in every pod for a Service whose name starts like our prefix.
 SERVICE_LINK = re.compile(r"\w*_(SERVICE_(HOST|PORT)|PORT_\d+_|PORT=(tcp|udp)://)")
-LIST_FIELDS = [
-    name for name, f in Settings.model_fields.items() if get_origin(f.annotation) is tuple
-]
+LIST_FIELDS = [name for name, f in OWN_FLAGS.items() if get_origin(f.annotation) is tuple]
 
 
 def dashed(word: str) -> str:
@@ -28,7 +26,7 @@ def dashed(word: str) -> str:
 
 def add_flags(parser: argparse.ArgumentParser, are_listed: bool = True) -> None:
     parser.add_argument("--config", metavar="FILE", help="a YAML file keyed by flag names")
-    for name, field in Settings.model_fields.items():
+    for name, field in OWN_FLAGS.items():
         options: dict[str, Any] = {"default": argparse.SUPPRESS, "help": field.description}
         if field.annotation is bool:
             options["action"] = argparse.BooleanOptionalAction
@@ -46,7 +44,7 @@ def add_flags(parser: argparse.ArgumentParser, are_listed: bool = True) -> None:
 
 def resolve(
     arguments: argparse.Namespace, others: Sequence[str], environment: Mapping[str, str]
-) -> tuple[Settings, EngineFlags]:
+) -> Settings:
     """`others` are the words that our parser left: MODEL, then vLLM's flags."""
     typed = _ours(vars(arguments))
     if others and not others[0].startswith("-"):
@@ -58,16 +56,16 @@ def resolve(
     config = _read_config(Path(path)) if (path := arguments.config or config_file) else {}
     from_environment = {k: _split(k, v) for k, v in _ours(variables).items()}
     from_vllm = {"api_key": key} if (key := environment.get("VLLM_API_KEY")) else {}
-    settings = _validate(_ours(config) | from_vllm | from_environment | typed)
-    return settings, EngineFlags(_theirs(config), _theirs(variables), tuple(others))
+    theirs = {"engine_flags": EngineFlags(_theirs(config), _theirs(variables), tuple(others))}
+    return _validate(_ours(config) | from_vllm | from_environment | typed | theirs)
 
 
 def _ours(values: Mapping[str, Any]) -> dict[str, Any]:
-    return {key: value for key, value in values.items() if key in Settings.model_fields}
+    return {key: value for key, value in values.items() if key in OWN_FLAGS}
 
 
 def _theirs(values: Mapping[str, Any]) -> dict[str, Any]:
-    return {key: value for key, value in values.items() if key not in Settings.model_fields}
+    return {key: value for key, value in values.items() if key not in OWN_FLAGS}
 
 
 def _split(name: str, words: str) -> str | list[str]:

@@ -2,7 +2,7 @@
 
 from types import SimpleNamespace
 
-from lorascope.plugin.scheduler import PATIENCE_SECONDS, who_yields
+from lorascope.plugin.fairness import PATIENCE_SECONDS, who_yields
 
 LATE = 10 + PATIENCE_SECONDS + 0.1
 

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from lorascope.engine.vllm.prespawn import HeadStart
+from lorascope.engine.vllm.prespawn import PrespawnedProcess
 
 
 def config(data_parallel_size=1, numa_bind=False, mm_tensor_ipc="direct_rpc"):
@@ -20,7 +20,7 @@ def config(data_parallel_size=1, numa_bind=False, mm_tensor_ipc="direct_rpc"):
 @pytest.fixture
 def early(monkeypatch):
     monkeypatch.delenv("LD_PRELOAD", raising=False)
-    with closing(HeadStart(wants_kernels=False)) as process:
+    with closing(PrespawnedProcess(wants_kernels=False)) as process:
         yield process
     assert not process.is_alive()
 

@@ -29,7 +29,7 @@ class DeltaKernel:
 
 
 def _as_words(delta: LayerDelta) -> "array[int]":
-    """The `Delta` of deltas.cpp."""
+    """The `Delta` of kernels/deltas.cpp."""
     rank = 0 if delta.a is None else delta.a.shape[1]
     words = [address(delta.a), address(delta.scale), address(delta.shift), rank, len(delta.b)]
     for ranks, outputs, b in delta.b:

@@ -17,7 +17,7 @@ from lorascope.core.errors import NotReadyError
 from lorascope.runtime.status import Status
 
 
-class StandIn:
+class StartupServer:
     def __init__(self, listener: socket.socket, settings: Settings, status: Status) -> None:
         app: ASGIApp = _Probes(status)
         if not settings.headless:  # Such a node never gets the API that the page waits for.
@@ -26,7 +26,7 @@ class StandIn:
         config = configure(app, settings, loop="asyncio", timeout_graceful_shutdown=1)
         self._server = uvicorn.Server(config)
         self._thread = threading.Thread(
-            target=self._server.run, args=([listener.dup()],), name="stand-in", daemon=True
+            target=self._server.run, args=([listener.dup()],), name="startup-server", daemon=True
         )
         self._thread.start()
 

@@ -1,23 +1,19 @@
 """vLLM's options under which an adapter might not be applied whole."""
 
-from typing import Any
-
 from vllm import envs
 
+from lorascope.vllm_compat.protocols import VllmConfig
 
-def bypassing_options(config: Any) -> list[str]:
+
+def bypassing_options(config: VllmConfig) -> list[str]:
     """The options in force that go around the plugin, or that it has never run with."""
-    model, parallel, compilation = (
-        config.model_config,
-        config.parallel_config,
-        config.compilation_config,
-    )
-    images = model.multimodal_config
+    model, parallel, lora = config.model_config, config.parallel_config, config.lora_config
+    images, compilation = model.multimodal_config, config.compilation_config
     in_force = {
         "cudagraph_mm_encoder": compilation.cudagraph_mm_encoder,
         "compile_mm_encoder": compilation.compile_mm_encoder,
-        "--enable-tower-connector-lora": config.lora_config.enable_tower_connector_lora,
-        "--fully-sharded-loras": config.lora_config.fully_sharded_loras,
+        "--enable-tower-connector-lora": lora and lora.enable_tower_connector_lora,
+        "--fully-sharded-loras": lora and lora.fully_sharded_loras,
         "--mm-processor-cache-gb": images is not None and images.mm_processor_cache_gb > 0,
         "--pipeline-parallel-size": parallel.pipeline_parallel_size > 1,
         "--data-parallel-size": parallel.data_parallel_size > 1,

@@ -1,0 +1,67 @@
+"""vLLM's whole configuration, with our plugin in it."""
+
+from dataclasses import asdict, replace
+from importlib.metadata import version
+
+from vllm.usage.usage_lib import UsageContext
+
+from lorascope.config.settings import Settings
+from lorascope.core.errors import StartupError
+from lorascope.engine.interface import AdapterCapacity
+from lorascope.engine.vllm.model import VllmModel, as_startup_error
+from lorascope.plugin.options import CONFIG_KEY, PluginOptions
+from lorascope.plugin.scheduler import Scheduler
+from lorascope.vllm_compat.bypasses import bypassing_options
+from lorascope.vllm_compat.protocols import VllmConfig
+
+RANK_STEP = 8  # vLLM's kernels load ranks in aligned groups.
+
+
+def engine_config(settings: Settings, model: VllmModel, capacity: AdapterCapacity) -> VllmConfig:
+    if settings.headless != (model.args.node_rank > 0):
+        raise StartupError("Give --headless on every node but the one with --node-rank 0.")
+    args = replace(model.args, **_adapter_arguments(model, capacity))  # type: ignore[type-var]
+    with as_startup_error():
+        config = args.create_engine_config(UsageContext.OPENAI_API_SERVER, settings.headless)
+    if capacity.slots and (flags := bypassing_options(config)):
+        raise StartupError(
+            f"With {', '.join(flags)}, vLLM could answer without part of an adapter: "
+            "start without that."
+        )
+    scheduler, is_cpu = config.scheduler_config.get_scheduler_cls(), model.host.is_cpu
+    # Our kernels compute in float32, and torch.compile cannot trace calls to them.
+    suits_kernels = is_cpu and model.value_bytes == 4 and bool(args.enforce_eager)
+    options = PluginOptions(
+        version=version("lorascope"),
+        worker_base=config.parallel_config.worker_cls,
+        scheduler_base=f"{scheduler.__module__}:{scheduler.__qualname__}",
+        modules=model.family.modules,
+        text_tokens=model.family.text_tokens,
+        cache_cap=settings.kv_cache_bytes,
+        cpu_kernels=settings.cpu_kernels and suits_kernels,
+        slot_tables=not is_cpu,
+        slots=capacity.slots,
+        max_rank=-(-capacity.max_rank // RANK_STEP) * RANK_STEP,
+        affine_tables=capacity.affine_language_layers,
+        replacement_bytes=capacity.replacement_bytes,
+    )
+    given = config.additional_config
+    config.additional_config = given | {CONFIG_KEY: asdict(options) | given.get(CONFIG_KEY, {})}
+    config.parallel_config.worker_cls = "lorascope.plugin.worker.Worker"
+    config.scheduler_config.scheduler_cls = Scheduler
+    return config
+
+
+def _adapter_arguments(model: VllmModel, capacity: AdapterCapacity) -> dict[str, object]:
+    if not capacity.slots:
+        return {"enable_lora": False}
+    if model.args.enable_lora is False:
+        raise StartupError("--no-enable-lora contradicts the adapters given: remove it.")
+    if not model.host.is_cpu and model.value_bytes != 2:
+        raise StartupError(
+            "vLLM's GPU kernels apply adapters in 16 bits only: give --dtype bfloat16 or half."
+        )
+    # Without images, vLLM embeds inside the compiled graph unless this is on.
+    embeds = model.args.enable_prompt_embeds or not model.config.supports_multimodal_inputs
+    slots = {"max_loras": capacity.slots, "max_cpu_loras": None}
+    return {"enable_lora": True, "enable_prompt_embeds": embeds, **slots}

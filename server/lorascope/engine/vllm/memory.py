@@ -1,0 +1,106 @@
+"""How one device's memory will split, before any weights load."""
+
+from dataclasses import dataclass
+
+from lorascope.core.errors import CannotRunError
+from lorascope.core.naming import Naming, Part
+from lorascope.core.units import GIB, format_bytes
+from lorascope.engine.interface import AdapterCapacity
+from lorascope.engine.vllm.model import VllmModel
+from lorascope.engine.vllm.preflight import Host, weight_bytes
+from lorascope.model.quantization import with_unpacked_shapes
+from lorascope.vllm_compat.protocols import VllmConfig
+
+SPARE_CACHE_TOKENS = 512  # The cache is cut into blocks, and vLLM keeps one for itself.
+COMFORTABLE_CPU_CACHE_BYTES = 2 * GIB
+
+
+@dataclass(frozen=True)
+class Needs:
+    """In bytes, on one device. A step's own working memory is not counted."""
+
+    weights: int
+    adapters: int
+    images: int
+    token: int  # Of the cache.
+    context: int  # In tokens.
+    is_context_open: bool = False  # vLLM will shorten it to what fits.
+
+    @property
+    def least_cache(self) -> int:
+        return self.token * (SPARE_CACHE_TOKENS + (0 if self.is_context_open else self.context))
+
+
+@dataclass(frozen=True)
+class MemorySplit:
+    weights: int
+    adapters: int
+    images: int
+    cache: int
+
+    def __str__(self) -> str:
+        return ", ".join(f"{use} {format_bytes(size)}" for use, size in vars(self).items())
+
+
+def needs_of(
+    read: VllmModel, config: VllmConfig, capacity: AdapterCapacity, takes_images: bool
+) -> Needs:
+    model, parallel, args = config.model_config, config.parallel_config, read.args
+    weights = weight_bytes(read.tensors, read.value_bytes) // parallel.world_size
+    if args.quantization and not read.quantization:
+        weights //= 4  # vLLM quantizes them as they load, to a quarter at best.
+    adapters = capacity.known_values * read.value_bytes
+    if capacity.slots and not read.host.is_cpu:
+        shapes = with_unpacked_shapes(read.tensors, read.quantization).items()
+        naming = Naming(read.family.modules)
+        linear = (t for name, t in shapes if Part.of(naming.canonical(name)) is Part.LANGUAGE)
+        per_rank = sum(sum(t.shape) for t in linear if t.ndim == 2) // parallel.world_size
+        slots = capacity.slots * capacity.max_rank * per_rank * read.value_bytes
+        adapters = slots + capacity.replacement_bytes
+    encoded = config.scheduler_config.encoder_cache_size if takes_images else 0
+    cache_dtype = config.cache_config.cache_dtype
+    heads = model.get_num_layers(parallel) * model.get_num_kv_heads(parallel)
+    values = heads * model.get_head_size() * (1 if model.use_mla else 2)
+    # Layers with a window or a state keep less than a whole context: vLLM is the judge there.
+    keeps_less = model.get_sliding_window() or model.is_hybrid or model.is_attention_free
+    return Needs(
+        weights=max(weights - int(args.cpu_offload_gb * GIB), 0),
+        adapters=adapters,
+        images=encoded * model.get_hidden_size() * read.value_bytes,
+        token=max(values, 1) * (1 if "8" in cache_dtype else read.value_bytes),
+        context=model.max_model_len,
+        is_context_open=args.max_model_len == -1 or bool(keeps_less and not read.host.is_cpu),
+    )
+
+
+def split_memory(host: Host, needs: Needs, cache_cap: int | None) -> MemorySplit:
+    """On a GPU the cache gets what is left. On CPU it leaves most of that to other programs."""
+    spare = host.memory - needs.weights - needs.adapters - needs.images
+    if spare < needs.least_cache:
+        raise CannotRunError(_shortfall(host, needs, spare))
+    if cache_cap is not None and cache_cap < needs.least_cache:
+        raise CannotRunError(
+            f"One full context needs {format_bytes(needs.least_cache)} of cache, and the cap is "
+            f"{format_bytes(cache_cap)}: raise --kv-cache-gib, or lower --max-model-len."
+        )
+    comfortable = min(max(COMFORTABLE_CPU_CACHE_BYTES, 4 * needs.least_cache), spare // 4)
+    usual = max(needs.least_cache, comfortable) if host.is_cpu else spare
+    cache = usual if cache_cap is None else min(cache_cap, spare)
+    return MemorySplit(needs.weights, needs.adapters, needs.images, cache)
+
+
+def _shortfall(host: Host, needs: Needs, spare: int) -> str:
+    least = MemorySplit(needs.weights, needs.adapters, needs.images, needs.least_cache)
+    missing, tokens = needs.least_cache - spare, spare // needs.token - SPARE_CACHE_TOKENS
+    remedies = {
+        f"--max-model-len {tokens}": tokens >= SPARE_CACHE_TOKENS,
+        "a lower --max-loras, --max-lora-rank or --lora-replacement-gib": needs.adapters > missing,
+        "a lower --max-num-batched-tokens": needs.images > missing,
+        "a higher --gpu-memory-utilization or --tensor-parallel-size": not host.is_cpu,
+    }
+    flags = "".join(f"{flag}; or " for flag, helps in remedies.items() if helps)
+    return (
+        f"The model does not fit: the {host.name} has {format_bytes(max(host.memory, 0))} for it, "
+        f"and it needs {format_bytes(missing)} more ({least} for one context of {needs.context} "
+        f"tokens). Give {flags}a smaller or quantized checkpoint."
+    )

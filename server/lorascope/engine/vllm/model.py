@@ -1,0 +1,125 @@
+"""The checkpoint and its family, as vLLM will see them."""
+
+import logging
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Any
+
+from torch import Tensor
+from vllm.model_executor.model_loader import get_model_architecture
+from vllm.tokenizers import TokenizerLike, cached_tokenizer_from_config
+
+from lorascope.config.settings import Settings
+from lorascope.core.errors import StartupError
+from lorascope.engine.vllm import cpu
+from lorascope.engine.vllm.flags import parse_engine_flags
+from lorascope.engine.vllm.host import find_host, require_device
+from lorascope.engine.vllm.preflight import Host, weight_bytes
+from lorascope.model.checkpoint import Checkpoint
+from lorascope.model.families.catalog import choose_family
+from lorascope.model.families.family import Family
+from lorascope.model.hub import Location
+from lorascope.model.quantization import TITLES, Quantization
+from lorascope.plugin.models import register_models
+from lorascope.vllm_compat.daemon import import_models_now
+from lorascope.vllm_compat.protocols import EngineArgs, ModelConfig
+
+log = logging.getLogger(__name__)
+
+READABLE_FORMATS = ("auto", "hf", "safetensors", "fastsafetensors", "instanttensor")
+
+
+@dataclass(frozen=True)
+class VllmModel:
+    host: Host
+    checkpoint: Checkpoint
+    family: Family
+    tensors: Mapping[str, Tensor]  # Their shapes alone; none if only vLLM can read the files.
+    quantization: Quantization | None
+    args: EngineArgs  # The flags, with what the family and the checkpoint add to them.
+    config: ModelConfig
+    tokenizer: TokenizerLike
+
+    @property
+    def value_bytes(self) -> int:
+        return self.config.dtype.itemsize
+
+    @property
+    def placeholder(self) -> str | None:
+        """The text that stands for an image; None if the model takes none."""
+        if not self.config.is_multimodal_model:
+            return None
+        if self.family.placeholder:
+            return self.family.placeholder
+        try:
+            return get_model_architecture(self.config)[0].get_placeholder_str("image", 1) or None
+        except ValueError:  # It takes sound or video only.
+            return None
+
+
+def read_model(settings: Settings) -> VllmModel:
+    require_device()
+    flags = parse_engine_flags(settings.engine_flags, os.path.expanduser(settings.model))  # noqa: PTH111
+    host = find_host(flags)
+    checkpoint = Checkpoint(Location(settings.model, flags.revision, flags.download_dir))
+    choices = settings.family, settings.chat_template, settings.tool_call_parser
+    family = choose_family(checkpoint.config, *choices)
+    is_readable = flags.load_format in READABLE_FORMATS
+    tensors = checkpoint.stored_tensors if is_readable else {}
+    quantization = checkpoint.quantization if is_readable else None
+    args = replace(
+        flags,
+        **_model_arguments(flags, family, quantization),
+        served_model_name=list(settings.base_names),
+        dtype=_cpu_dtype(flags, tensors, quantization) if host.is_cpu else flags.dtype,
+        # On CPU, compiling adds minutes to the first start.
+        enforce_eager=host.is_cpu if flags.enforce_eager is None else flags.enforce_eager,
+    )
+    register_models()
+    import_models_now((checkpoint.config | args.hf_overrides).get("architectures") or [])
+    with as_startup_error():
+        config = args.create_model_config()
+        tokenizer = cached_tokenizer_from_config(config)
+    return VllmModel(host, checkpoint, family, tensors, quantization, args, config, tokenizer)
+
+
+def _model_arguments(
+    flags: EngineArgs, family: Family, packed: Quantization | None
+) -> dict[str, Any]:
+    stored = {"quantization_config": packed.settings} if packed and packed.method in TITLES else {}
+    is_ours = family.tokenizer != "auto"  # Nothing in these checkpoints' code is needed.
+    tokenizer_mode = f"lorascope_{family.tokenizer}" if is_ours else "hf"
+    return {
+        "hf_overrides": stored | family.config_overrides | flags.hf_overrides,
+        "tokenizer_mode": tokenizer_mode
+        if flags.tokenizer_mode == "auto"
+        else flags.tokenizer_mode,
+        "trust_remote_code": flags.trust_remote_code and not is_ours,
+        # No request can carry these, and vLLM would set memory aside for them.
+        "limit_mm_per_prompt": flags.limit_mm_per_prompt | {"video": 0, "audio": 0},
+    }
+
+
+def _cpu_dtype(
+    flags: EngineArgs, tensors: Mapping[str, Tensor], packed: Quantization | None
+) -> str:
+    if flags.dtype != "auto":
+        return flags.dtype
+    if flags.quantization or packed:
+        return "bfloat16"  # Their kernels are slow in half precision, or lack it.
+    if cpu.prefers_float32(weight_bytes(tensors, 4), cpu.free_memory()):
+        log.info("This CPU has no bfloat16 instructions, so float32 is faster: using it.")
+        return "float32"
+    return "auto"
+
+
+@contextmanager
+def as_startup_error() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # A faulty config.json raises every type of error.
+        faults = error.errors() if hasattr(error, "errors") else [{"msg": str(error)}]
+        cause = " ".join(fault["msg"].removeprefix("Value error, ") for fault in faults)
+        raise StartupError(f"vLLM refuses this set-up: {cause}") from error

@@ -1,0 +1,39 @@
+"""Fair scheduling of the adapter slots.
+
+vLLM lets requests for running adapters pass one whose adapter has no slot. That keeps the batch
+full, but under steady traffic no slot ever frees, and that request would wait for ever.
+"""
+
+from collections.abc import Callable, Iterable
+
+from lorascope.vllm_compat.protocols import Request
+
+PATIENCE_SECONDS = 2.0
+
+
+def who_yields(
+    running: Iterable[Request], waiting: Iterable[Request], slots: int, now: float
+) -> Callable[[Request], bool]:
+    """Tells the requests that must sit this step out, so that one adapter drains."""
+    newest: dict[int, float] = {}
+    for request in running:
+        if adapter := _adapter_of(request):
+            newest[adapter] = max(newest.get(adapter, 0), request.arrival_time)
+    if len(newest) < slots:
+        return lambda request: False
+    served = {0, *newest}
+    without_slot = (request for request in waiting if _adapter_of(request) not in served)
+    overdue = (request for request in without_slot if now - request.arrival_time > PATIENCE_SECONDS)
+    if (first := min(map(_queue_position, overdue), default=None)) is None:
+        return lambda request: False
+    # Getting no new requests, this one stays the choice until it, or an idler one, has drained.
+    idlest = min(newest, key=newest.__getitem__)
+    return lambda request: _adapter_of(request) == idlest and _queue_position(request) > first
+
+
+def _adapter_of(request: Request) -> int:
+    return request.lora_request.lora_int_id if request.lora_request else 0
+
+
+def _queue_position(request: Request) -> tuple[int, float]:
+    return request.priority, request.arrival_time

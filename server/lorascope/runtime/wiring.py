@@ -1,0 +1,74 @@
+"""The one place where the parts are wired together."""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator, Mapping
+from contextlib import AsyncExitStack, asynccontextmanager, closing
+from dataclasses import dataclass, replace
+
+from lorascope.adapters.registry import AdapterRegistry
+from lorascope.adapters.watcher import Watcher
+from lorascope.config.settings import Settings
+from lorascope.engine.vllm.client import VllmEngine
+from lorascope.engine.vllm.prespawn import PrespawnedProcess
+from lorascope.media.loader import image_loader
+from lorascope.runtime.janitor import Janitor
+from lorascope.runtime.pipeline import Pipeline
+from lorascope.runtime.preparation import Preparation, refusal_stops_the_start
+from lorascope.runtime.status import Status
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Runtime:
+    pipeline: Pipeline
+    watcher: Watcher
+    status: Status
+    memory: Mapping[str, int]  # The bytes of one device, by use.
+    failure: asyncio.Future[str]  # Done when the engine is dead or stuck.
+
+
+@asynccontextmanager
+async def wired(
+    settings: Settings, status: Status, janitor: Janitor, process: PrespawnedProcess
+) -> AsyncIterator[Runtime]:
+    prepared = Preparation(settings, janitor.scratch, status)
+    adapters, plan = prepared.adapters, prepared.plan
+    log.info("Memory, as planned: %s.", plan.memory)
+    status.enter("starting the engine and loading the weights")
+    async with AsyncExitStack() as stack:
+        engine = stack.enter_context(closing(VllmEngine(plan.config, process)))
+        janitor.note_shared_memory()
+        failure = asyncio.create_task(engine.until_failure(settings.stall_seconds))
+        stack.callback(failure.cancel)
+        await engine.handshake()
+        plan.images.allow_tokens(engine.max_image_tokens)
+        images = stack.enter_context(image_loader(settings, plan.images))
+
+        registry = AdapterRegistry(
+            engine, prepared.compiler, adapters.capacity, settings.base_names
+        )
+        for name, compiled in adapters.named.items():
+            with refusal_stops_the_start(name):
+                await registry.install(name, compiled, may_displace=False)
+        watcher = Watcher(prepared.folders, registry)
+        await watcher.install(adapters.found)
+
+        status.enter("warming up")
+        pipeline = Pipeline(
+            settings, engine, registry, images, prepared.style, prepared.tool_parser
+        )
+        await engine.probe(has_seen_image=await pipeline.warm_up())
+        await watcher.catch_up()  # A replica must not turn ready behind the others.
+        stack.callback(asyncio.create_task(watcher.follow()).cancel)
+
+        weights = await engine.footprint()
+        memory = replace(plan.memory, cache=weights.pop("cache"), weights=sum(weights.values()))
+        log.info("Memory, as loaded: %s. --kv-cache-gib caps the cache.", memory)
+        uses = weights | {
+            "adapters": memory.adapters,
+            "images": memory.images,
+            "cache": memory.cache,
+        }
+        yield Runtime(pipeline, watcher, status, uses, failure)

@@ -1,0 +1,1 @@
+"""Each reach into vLLM's private parts. `ledger.py` lists the patches, and why each is needed."""

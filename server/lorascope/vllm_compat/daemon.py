@@ -1,0 +1,66 @@
+"""The patches and private reads in the daemon's own process."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from multiprocessing.process import BaseProcess
+from types import SimpleNamespace
+from typing import Any
+
+from vllm import ModelRegistry
+from vllm.v1.metrics.loggers import PrometheusStatLogger
+
+from lorascope.vllm_compat import ledger
+from lorascope.vllm_compat.protocols import AsyncLLM, SchedulerConfig, SchedulerStats, VllmConfig
+
+
+def add_config_classes(classes: Mapping[str, type]) -> None:
+    def extended(table: dict[str, type]) -> dict[str, type]:
+        table.update(classes)
+        return table
+
+    ledger.CONFIG_CLASSES.apply("vllm.transformers_utils.config", extended)
+
+
+def import_models_now(architectures: Iterable[str]) -> None:
+    """Otherwise vLLM starts a process just to look at a class, and imports it all again there."""
+    for name in set(architectures) & set(ModelRegistry.get_supported_archs()):
+        with suppress(ImportError):  # vLLM will meet it too, and say what is missing.
+            ModelRegistry.register_model(name, ModelRegistry.models[name].load_model_cls())
+
+
+def trust_image_orientation() -> None:
+    ledger.UPRIGHT_IMAGES.apply("vllm.multimodal.parse", lambda _: lambda image: image)
+
+
+def grow_encoder_cache(scheduler: SchedulerConfig, tokens: int) -> None:
+    ledger.ENCODER_CACHE.apply(scheduler, lambda usual: max(usual, tokens))
+    scheduler.max_num_encoder_input_tokens = scheduler.encoder_cache_size
+
+
+@contextmanager
+def engine_process_from(new_process: Callable[..., BaseProcess]) -> Iterator[None]:
+    def our_context(get_context: Callable[[], object]) -> SimpleNamespace:
+        get_context()  # It also settles some variables for the process.
+        return SimpleNamespace(Process=new_process)
+
+    original = ledger.PRESPAWN.find()
+    ledger.PRESPAWN.wrap("vllm.v1.engine.utils", our_context)
+    try:
+        yield
+    finally:
+        ledger.PRESPAWN.apply("vllm.v1.engine.utils", lambda _: original)
+
+
+def skip_grammar_checks(llm: AsyncLLM) -> None:
+    ledger.GRAMMAR_CHECKS.apply(llm.input_processor, lambda _: None)
+
+
+class BoundedSeries(PrometheusStatLogger):  # type: ignore[misc]
+    def __init__(self, vllm_config: VllmConfig, *others: Any, **named: Any) -> None:
+        super().__init__(vllm_config, *others, **named)
+        ledger.ADAPTER_GAUGE.apply(self, lambda gauge: gauge)
+
+    def record(self, scheduler_stats: SchedulerStats | None, *others: Any, **named: Any) -> None:
+        if self.gauge_lora_info is not None and scheduler_stats is not None:
+            self.gauge_lora_info.clear()
+        super().record(scheduler_stats, *others, **named)

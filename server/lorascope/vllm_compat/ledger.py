@@ -1,0 +1,125 @@
+"""Every patch to vLLM: where it is applied, its target and its reason. probes.py tries each."""
+
+from lorascope.vllm_compat.patch import Patch
+
+CONFIG_CLASSES = Patch(
+    "config-classes",
+    "daemon",
+    "vllm.transformers_utils.config:_CONFIG_REGISTRY",
+    "A config class in this table needs no remote code, wherever vLLM reads config.json.",
+)
+UPRIGHT_IMAGES = Patch(
+    "upright-images",
+    "daemon",
+    "vllm.multimodal.parse:normalize_image",
+    "vLLM copies an image each time it checks that it is upright. Ours always are.",
+)
+ENCODER_CACHE = Patch(
+    "encoder-cache",
+    "daemon",
+    "vllm.config:SchedulerConfig.encoder_cache_size",
+    "vLLM sizes it by cropping its costliest shape to the budget, which can cost much less.",
+)
+PRESPAWN = Patch(
+    "prespawn",
+    "daemon",
+    "vllm.v1.engine.utils:get_mp_context",
+    "vLLM takes our prespawned process for a new one, which saves importing it all again.",
+)
+GRAMMAR_CHECKS = Patch(
+    "grammar-checks",
+    "daemon",
+    "vllm.v1.engine.input_processor:InputProcessor.structured_outputs_config",
+    "vLLM would compile each grammar on the event loop, and refuse some of our tokenizers.",
+)
+ADAPTER_GAUGE = Patch(
+    "adapter-gauge",
+    "daemon",
+    "vllm.v1.metrics.loggers:PrometheusStatLogger.gauge_lora_info",
+    "It would keep a series for every combination of adapters that it has ever seen.",
+)
+GRAMMAR_BACKEND = Patch(
+    "grammar-backend",
+    "scheduler",
+    "vllm.v1.structured_output:StructuredOutputManager.backend",
+    "vLLM's backends take no SentencePiece tokenizer, and let only EOS end an answer.",
+)
+FAIR_SCHEDULING = Patch(
+    "fair-scheduling",
+    "scheduler",
+    "vllm.v1.core.sched.scheduler:Scheduler._handle_blocked_waiting_request",
+    "Under steady traffic to others, an adapter without a slot would wait for ever.",
+)
+ADAPTER_MANAGER = Patch(
+    "adapter-manager",
+    "worker",
+    "vllm.v1.worker.gpu_model_runner:GPUModelRunner.load_lora_model",
+    "Only the LoRA manager learns which adapter each row of a step belongs to.",
+)
+PROMPT_SCORES = Patch(
+    "prompt-scores",
+    "worker",
+    "vllm.v1.worker.gpu_model_runner:GPUModelRunner._get_prompt_logprobs_dict",
+    "The head would get all rows of a prompt at once, with other requests' adapters.",
+)
+PREFILL_SEEDS = Patch(
+    "prefill-seeds",
+    "worker",
+    "vllm.v1.worker.gpu_model_runner:GPUModelRunner.sample_tokens",
+    "The runner rewinds the generator of a half-read prompt, which on CPU ends the engine.",
+    obsolete_from=(0, 35),
+)
+MATMUL = Patch(
+    "matmul",
+    "worker",
+    "vllm.model_executor.layers.linear:LinearBase.quant_method",
+    "Only its `apply` sees this rank's shard of a product, before any reduction.",
+)
+EMBEDDING = Patch(
+    "embedding",
+    "worker",
+    "vllm.model_executor.layers.vocab_parallel_embedding:VocabParallelEmbedding.forward",
+    "vLLM's own wrapper caps the vocabulary, and cannot replace the table.",
+)
+IMAGE_ENCODING = Patch(
+    "image-encoding",
+    "worker",
+    "vllm.model_executor.models.interfaces:SupportsMultiModal.embed_multimodal",
+    "Each batch of images must be encoded with the vision side of its own adapter.",
+)
+CPU_LINEAR = Patch(
+    "cpu-linear",
+    "worker",
+    "vllm.model_executor.layers.utils:dispatch_cpu_unquantized_gemm",
+    "Our kernel keeps bfloat16 weights in 16 bits while it computes in float32.",
+)
+TILE_BY_TILE = Patch(
+    "tile-by-tile",
+    "worker",
+    "vllm.model_executor.models.clip:CLIPEncoderLayer.forward",
+    "On CPU a batch of tiles only outgrows the cache. Idefics2 and InternViT have it too.",
+)
+MINICPM_RESAMPLER = Patch(
+    "minicpm-resampler",
+    "worker",
+    "vllm.model_executor.models.minicpmv:MiniCPMVBaseModel.init_resampler",
+    "vLLM's needs a CUDA driver, hides `out_proj` from adapters, and can grow to gigabytes.",
+)
+MINICPM2_TOWER = Patch(
+    "minicpm2-tower",
+    "worker",
+    "vllm.model_executor.models.minicpmv:MiniCPMV2_0.init_vision_module",
+    "vLLM builds one fixed tower in half precision, whatever config.json names.",
+)
+MINICPM2_FEATURES = Patch(
+    "minicpm2-features",
+    "worker",
+    "vllm.model_executor.models.minicpmv:MiniCPMV2_0.get_vision_hidden_states",
+    "Our resampler takes each slice's size from our slicer.",
+)
+PHI3V_IMAGES = Patch(
+    "phi3v-images",
+    "worker",
+    "vllm.model_executor.models.phi3v:Phi3VForCausalLM._process_image_input",
+    "vLLM encodes a batch as one tensor, for which images would need blank crops.",
+)

@@ -1,0 +1,266 @@
+"""Whether vLLM still behaves as each patch assumes. A target can stay in place and go unused.
+
+Each probe gets the object that its patch changed, and a failed one stops the start. Those that ask
+whether vLLM has called the patch run after the warm-up request.
+"""
+
+import json
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from types import MethodType, SimpleNamespace
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+from vllm import SamplingParams
+from vllm.sampling_params import StructuredOutputsParams
+
+from lorascope.core.errors import quoted
+from lorascope.vllm_compat import layers, ledger, runner
+from lorascope.vllm_compat.patch import APPLIED, CALLED, Home, Patch
+
+Probe = Callable[[Any], bool]
+
+PROBES: dict[Patch, Probe] = {}
+# vLLM calls these for images alone.
+ON_IMAGES = (
+    *(ledger.IMAGE_ENCODING, ledger.TILE_BY_TILE),
+    *(ledger.MINICPM2_FEATURES, ledger.PHI3V_IMAGES),
+)
+MARK = 7.0  # A value that no layer would give by itself.
+
+
+def probe_patches(home: Home) -> list[str]:
+    """Try the patches that have been applied here since the last call, and word each miss."""
+    misses = []
+    for patch in [patch for patch in APPLIED if patch.home == home]:
+        try:
+            holds, detail = PROBES[patch](APPLIED[patch]), ""
+        except Exception as error:  # Another vLLM can fail in any way.
+            holds, detail = False, f" ({quoted(error)})"
+        del APPLIED[patch]
+        if not holds:
+            misses.append(str(patch.miss(f"{patch.target} does not behave as expected{detail}")))
+    return misses
+
+
+def probe_worker(model: torch.nn.Module, has_seen_image: bool) -> list[str]:
+    for patch in PROBES:  # An override is in force only if the live model has it.
+        if getattr(getattr(model, patch.attribute, None), "patch", None) is patch:
+            APPLIED[patch] = model
+    for patch in () if has_seen_image else ON_IMAGES:
+        APPLIED.pop(patch, None)
+    return probe_patches("worker")
+
+
+def _probes(patch: Patch) -> Callable[[Probe], Probe]:
+    return lambda probe: PROBES.setdefault(patch, probe)
+
+
+def _was_called(patch: Patch) -> Probe:
+    return lambda _: patch.name in CALLED
+
+
+# These replace a whole function, so all that matters is that vLLM goes through it.
+for _patch in (
+    *(ledger.PRESPAWN, ledger.EMBEDDING, ledger.TILE_BY_TILE, ledger.PHI3V_IMAGES),
+    *(ledger.MINICPM_RESAMPLER, ledger.MINICPM2_TOWER, ledger.MINICPM2_FEATURES),
+):
+    PROBES[_patch] = _was_called(_patch)
+
+
+def _with_grammar(grammar: str) -> SamplingParams:
+    return SamplingParams(max_tokens=1, structured_outputs=StructuredOutputsParams(grammar=grammar))
+
+
+@_probes(ledger.CONFIG_CLASSES)
+def _a_config_with_remote_code_gets_our_class(module: Any) -> bool:
+    config = {"model_type": "minicpmv", "auto_map": {"AutoConfig": "absent.Config"}}
+    with TemporaryDirectory() as folder:
+        Path(folder, "config.json").write_text(json.dumps(config))
+        _, read = module.HFConfigParser().parse(folder, trust_remote_code=False)
+    return type(read).__module__.startswith("lorascope.")
+
+
+@_probes(ledger.UPRIGHT_IMAGES)
+def _an_image_is_not_copied(module: Any) -> bool:
+    image = Image.new("RGB", (1, 1))
+    return module.MultiModalDataParser().parse_mm_data({"image": [image]})["image"].get(0) is image
+
+
+@_probes(ledger.ENCODER_CACHE)
+def _both_budgets_follow_the_size(config: Any) -> bool:
+    from vllm.v1.core.encoder_cache_manager import compute_mm_encoder_budget
+
+    budgets = compute_mm_encoder_budget(config, {"image": 1})
+    return bool(budgets == (config.encoder_cache_size,) * 2)
+
+
+@_probes(ledger.GRAMMAR_CHECKS)
+def _a_grammar_is_passed_on_unread(processor: Any) -> bool:
+    from vllm.inputs.engine import tokens_input
+
+    request = processor.process_inputs(
+        "probe", tokens_input([0]), _with_grammar("("), ("generate",)
+    )
+    return bool(request.sampling_params.structured_outputs.grammar == "(")
+
+
+@_probes(ledger.ADAPTER_GAUGE)
+def _a_step_leaves_one_series(logger: Any) -> bool:
+    from vllm.v1.metrics.stats import SchedulerStats
+
+    if logger.gauge_lora_info is None:
+        return logger.vllm_config.lora_config is None
+    for running in ({"probe": 1}, {}):
+        logger.record(SchedulerStats(running_lora_adapters=running), None)
+    return [len(family.samples) for family in logger.gauge_lora_info.collect()] == [1]
+
+
+@_probes(ledger.GRAMMAR_BACKEND)
+def _the_backend_compiles_each_grammar_with_its_stops(manager: Any) -> bool:
+    from vllm.v1.request import Request
+
+    params = _with_grammar("(")
+    params.all_stop_token_ids.add(7)
+    request, ours = Request("probe", [0], params, None), manager.backend
+    compiled = []
+    manager.backend = SimpleNamespace(
+        compile_grammar=lambda _, grammar, stop_token_ids: compiled.append(
+            (grammar, stop_token_ids)
+        )
+    )
+    try:
+        manager.grammar_init(request)
+        if isinstance(pending := request.structured_output_request._grammar, Future):
+            pending.result()
+    finally:
+        manager.backend = ours
+    return compiled == [("(", {7})]
+
+
+@_probes(ledger.FAIR_SCHEDULING)
+def _a_request_that_is_held_back_is_not_scheduled(scheduler: Any) -> bool:
+    from vllm.v1.request import Request, RequestStatus
+
+    asked: list[object] = []
+    ours = scheduler._handle_blocked_waiting_request
+    request = Request("probe", [0], SamplingParams(max_tokens=1), None)
+    scheduler._handle_blocked_waiting_request = asked.append
+    scheduler.add_request(request)
+    is_held = not scheduler.schedule().num_scheduled_tokens
+    scheduler.finish_requests("probe", RequestStatus.FINISHED_ABORTED)
+    scheduler.schedule()  # Or the workers would hear of its end.
+    scheduler._handle_blocked_waiting_request = ours
+    return is_held and asked == [request]
+
+
+@_probes(ledger.ADAPTER_MANAGER)
+def _our_manager_got_the_last_steps_mapping(live: Any) -> bool:
+    mapping = live.lora_manager.last_mapping
+    return 0 < len(mapping.prompt_mapping) <= len(mapping.index_mapping)
+
+
+@_probes(ledger.PROMPT_SCORES)
+def _each_row_is_scored_with_its_own_adapters_head(live: Any) -> bool:
+    """On vLLM's own method, with a head whose logit tells the row and the adapter."""
+    first, second, heads = runner.SCORED_AT_ONCE + 3, 4, []
+
+    @contextmanager
+    def with_head_of(adapter: int) -> Iterator[None]:
+        heads.append(adapter)
+        yield
+
+    def state(tokens: int, adapter: int) -> SimpleNamespace:
+        return SimpleNamespace(
+            prompt_token_ids=[0] * tokens,
+            lora_request=SimpleNamespace(lora_int_id=adapter),
+            num_computed_tokens=0,
+            in_progress_prompt_logprobs_cpu=None,
+        )
+
+    scratch: Any = SimpleNamespace(
+        device=live.device,
+        model_config=SimpleNamespace(logprobs_mode="raw_logits"),
+        model=SimpleNamespace(compute_logits=lambda rows: rows + 1000 * heads[-1]),
+        sampler=SimpleNamespace(gather_logprobs=lambda rows, _, ids: (ids[:, None], rows, ids)),
+        requests={"first": state(first, 1), "second": state(second, 2)},
+        num_prompt_logprobs={"first": 0, "second": 0},
+        input_batch=SimpleNamespace(req_id_to_index={"first": 0, "second": 1}),
+        query_start_loc=SimpleNamespace(np=np.array([0, first])),
+        _sync_device=live._sync_device,
+    )
+    was_called = ledger.PROMPT_SCORES.name in CALLED
+    scratch._get_prompt_logprobs_dict = MethodType(type(live)._get_prompt_logprobs_dict, scratch)
+    runner.score_prompts_one_by_one(scratch, with_head_of)
+    rows = torch.arange(first + second, dtype=torch.float32, device=live.device)[:, None]
+    scores = scratch._get_prompt_logprobs_dict(rows, {"first": first, "second": second})
+    got = torch.cat([scores["first"].logprobs, scores["second"].logprobs])
+    return was_called and got.equal(
+        torch.cat([rows[: first - 1] + 1000, rows[first:-1] + 2000]).cpu()
+    )
+
+
+@_probes(ledger.PREFILL_SEEDS)
+def _sampling_sees_only_the_generators_of_read_prompts(live: Any) -> bool:
+    was_called, mask = ledger.PREFILL_SEEDS.name in CALLED, live.discard_request_mask.np
+    generators, before = live.input_batch.generators, mask[0]
+    scratch: Any = SimpleNamespace(
+        input_batch=live.input_batch,
+        discard_request_mask=live.discard_request_mask,
+        sample_tokens=lambda _: 0 in generators,
+    )
+    runner.hide_generators_during_prefill(scratch)
+    generators[0], seen = torch.Generator(), []
+    for is_unread in (True, False):
+        mask[0] = is_unread
+        seen.append(scratch.sample_tokens(None))
+    mask[0] = before
+    del generators[0]
+    return was_called and seen == [False, True]
+
+
+@_probes(ledger.MATMUL)
+def _every_kind_of_layer_multiplies_where_we_intercept(_: Any) -> bool:
+    from vllm.config import get_current_vllm_config
+    from vllm.model_executor.layers import linear
+    from vllm.model_executor.layers.logits_processor import LogitsProcessor
+    from vllm.model_executor.layers.vocab_parallel_embedding import ParallelLMHead
+
+    kinds = (linear.ColumnParallelLinear, linear.RowParallelLinear, linear.ReplicatedLinear)
+    small = [kind(8, 8, bias=False, disable_tp=True) for kind in kinds]
+    head, processor = ParallelLMHead(64, 8), LogitsProcessor(64)
+    for layer in (*small, head):
+        layers.intercept_matmul(layer, lambda x, _: x * MARK)
+    x = torch.ones(1, 8, dtype=get_current_vllm_config().model_config.head_dtype)
+    outputs = [*(layer(x)[0] for layer in small), processor(head, x, skip_gather=True)]
+    return all(y.equal(x * MARK) for y in outputs)
+
+
+@_probes(ledger.IMAGE_ENCODING)
+def _images_are_batched_apart_where_a_shared_feature_changes(_: Any) -> bool:
+    from vllm.multimodal import inputs
+    from vllm.multimodal.utils import group_and_batch_mm_kwargs
+
+    def image(tag: int) -> tuple[str, object]:
+        field = inputs.MultiModalFieldElem(
+            torch.tensor([tag]), inputs.MultiModalSharedField(batch_size=1)
+        )
+        return "image", inputs.MultiModalKwargsItem({"tag": field})
+
+    batches = group_and_batch_mm_kwargs([image(1), image(1), image(2)])
+    found = [(count, int(features["tag"])) for _, count, features in batches]
+    return ledger.IMAGE_ENCODING.name in CALLED and found == [(2, 1), (1, 2)]
+
+
+@_probes(ledger.CPU_LINEAR)
+def _a_layer_multiplies_with_the_kernel_that_it_was_given(_: Any) -> bool:
+    from vllm.model_executor.layers.linear import ReplicatedLinear
+
+    layer = ReplicatedLinear(8, 8, bias=False, disable_tp=True)
+    layer.cpu_linear = lambda x, weight, bias: x * MARK
+    return ledger.CPU_LINEAR.name in CALLED and bool((layer(torch.ones(1, 8))[0] == MARK).all())

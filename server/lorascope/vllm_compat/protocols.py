@@ -1,0 +1,254 @@
+"""What we use of vLLM's objects. mypy holds our code to these, and a test holds vLLM to them."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, Protocol
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+# The configuration.
+
+
+class EngineArgs(Protocol):
+    model: str
+    revision: str | None
+    download_dir: str | None
+    load_format: str
+    dtype: str
+    quantization: str | None
+    tokenizer_mode: str
+    trust_remote_code: bool
+    hf_overrides: dict[str, Any]
+    limit_mm_per_prompt: dict[str, Any]
+    max_model_len: int | None
+    enforce_eager: bool | None
+    enable_lora: bool | None
+    enable_prompt_embeds: bool
+    gpu_memory_utilization: float
+    cpu_offload_gb: float
+    tensor_parallel_size: int
+    nnodes: int
+    node_rank: int
+    distributed_executor_backend: str | None
+
+    def create_model_config(self) -> "ModelConfig": ...
+    def create_engine_config(self, usage_context: object, headless: bool) -> "VllmConfig": ...
+
+
+class MultiModalConfig(Protocol):
+    limit_per_prompt: Mapping[str, object]
+    mm_processor_cache_gb: float
+    mm_tensor_ipc: str
+
+
+class ModelConfig(Protocol):
+    dtype: torch.dtype
+    head_dtype: torch.dtype
+    hf_config: Any  # transformers'.
+    max_model_len: int
+    multimodal_config: MultiModalConfig | None
+    is_multimodal_model: bool
+    supports_multimodal_inputs: bool
+    is_mm_prefix_lm: bool
+    is_hybrid: bool
+    is_attention_free: bool
+    use_mla: bool
+
+    def get_vocab_size(self) -> int: ...
+    def get_hidden_size(self) -> int: ...
+    def get_head_size(self) -> int: ...
+    def get_num_layers(self, parallel: "ParallelConfig", /) -> int: ...
+    def get_num_kv_heads(self, parallel: "ParallelConfig", /) -> int: ...
+    def get_sliding_window(self) -> int | None: ...
+    def get_diff_sampling_param(self) -> dict[str, Any]: ...
+
+
+class ParallelConfig(Protocol):
+    worker_cls: str
+    world_size: int
+    nnodes: int
+    tensor_parallel_size: int
+    pipeline_parallel_size: int
+    data_parallel_size: int
+    prefill_context_parallel_size: int
+    numa_bind: bool
+    use_ray: bool
+    use_ubatching: bool
+
+
+class SchedulerConfig(Protocol):
+    scheduler_cls: str | type | None
+    policy: str
+    max_num_seqs: int
+    max_num_batched_tokens: int
+    max_num_encoder_input_tokens: int
+    encoder_cache_size: int
+
+    def get_scheduler_cls(self) -> type: ...
+
+
+class CacheConfig(Protocol):
+    cache_dtype: str
+    kv_cache_memory_bytes: int | None
+    kv_sharing_fast_prefill: bool
+
+
+class LoraConfig(Protocol):
+    max_loras: int
+    fully_sharded_loras: bool
+    enable_tower_connector_lora: bool
+
+
+class CompilationConfig(Protocol):
+    cudagraph_mm_encoder: bool
+    compile_mm_encoder: bool
+
+
+class VllmConfig(Protocol):
+    model_config: ModelConfig
+    parallel_config: ParallelConfig
+    scheduler_config: SchedulerConfig
+    cache_config: CacheConfig
+    compilation_config: CompilationConfig
+    lora_config: LoraConfig | None
+    speculative_config: object
+    ec_transfer_config: object
+    additional_config: dict[str, Any]
+    use_v2_model_runner: bool
+
+
+# The engine, as the daemon sees it.
+
+
+class Logprob(Protocol):
+    logprob: float
+    rank: int
+
+
+class CompletionOutput(Protocol):
+    token_ids: Sequence[int]
+    logprobs: Sequence[Mapping[int, Logprob]] | None
+    finish_reason: Any  # One of more words than we pass on.
+
+
+class RequestOutput(Protocol):
+    outputs: Sequence[CompletionOutput]
+    prompt_logprobs: Sequence[Mapping[int, Logprob]] | None
+    num_cached_tokens: int | None
+    finished: bool
+
+
+class OutputQueue(Protocol):
+    def put(self, output: Exception) -> None: ...
+    def get_nowait(self) -> RequestOutput | None: ...
+    async def get(self) -> RequestOutput: ...
+
+
+class InputProcessor(Protocol):
+    mm_encoder_cache_size: int
+
+
+class AsyncLLM(Protocol):
+    input_processor: InputProcessor
+    errored: bool
+
+    async def add_request(
+        self, request_id: str, prompt: object, params: object, lora_request: object, priority: int
+    ) -> OutputQueue: ...
+    async def abort(self, request_id: str) -> None: ...
+    async def collective_rpc(self, method: str, args: tuple[object, ...]) -> list[Any]: ...
+    async def is_sleeping(self) -> bool: ...
+    def get_num_unfinished_requests(self) -> int: ...
+    def shutdown(self) -> None: ...
+
+
+class SchedulerStats(Protocol):
+    kv_cache_usage: float
+
+
+# The scheduler and the runner.
+
+
+class LoraRequest(Protocol):
+    lora_int_id: int
+
+
+class Request(Protocol):
+    lora_request: LoraRequest | None
+    arrival_time: float
+    priority: int
+
+
+class CachedRequestState(Protocol):
+    lora_request: LoraRequest | None
+    num_computed_tokens: int
+
+
+class LoraMapping(Protocol):
+    index_mapping: Sequence[int]  # The adapter of each token, or 0.
+    prompt_mapping: Sequence[int]  # That of each row that reaches the head.
+
+
+class LoraManager(Protocol):
+    """Ours, as it is handed to the runner."""
+
+    last_mapping: LoraMapping | None
+
+    def attach(self, model: nn.Module) -> None: ...
+
+
+class InputBatch(Protocol):
+    generators: dict[int, torch.Generator]
+
+
+class CpuGpuBuffer(Protocol):
+    np: NDArray[np.bool_]
+
+
+class ModelRunner(Protocol):
+    lora_manager: LoraManager
+    requests: Mapping[str, CachedRequestState]
+    num_prompt_logprobs: Mapping[str, int]
+    input_batch: InputBatch
+    discard_request_mask: CpuGpuBuffer
+    kv_caches: Iterable[object]
+
+
+# Layers and kernels.
+
+
+class QuantMethod(Protocol):
+    def apply(self, layer: nn.Module, x: Tensor, bias: Tensor | None = None) -> Tensor: ...
+
+
+class LinearLayer(Protocol):
+    prefix: str
+    weight: Tensor
+    requires_unquantized_input: bool
+    cpu_linear: Callable[..., Tensor] | None
+
+
+class PunicaWrapper(Protocol):
+    @property
+    def token_lora_indices(self) -> Tensor: ...
+    def update_metadata(
+        self, mapping: LoraMapping, occupants: Sequence[int | None], slots: int, vocab_size: int, /
+    ) -> None: ...
+    def add_lora_linear(
+        self,
+        y: Tensor,
+        x: Tensor,
+        a: Sequence[Tensor],
+        b: Sequence[Tensor],
+        scale: float,
+        widths: Sequence[int],
+        /,
+    ) -> None: ...
+
+
+class PackedLayerConfig(Protocol):
+    partition_weight_shape: tuple[int, int]
+    weight_type: object
+    group_size: int
