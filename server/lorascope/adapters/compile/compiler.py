@@ -9,7 +9,7 @@ from tempfile import TemporaryDirectory
 
 from lorascope.adapters import source as sources
 from lorascope.adapters.compile.base_weights import BaseWeights
-from lorascope.adapters.compile.config import AdapterConfig
+from lorascope.adapters.compile.methods import method_of
 from lorascope.adapters.compile.normalize import normalize
 from lorascope.config.settings import MAX_RANK
 from lorascope.core.errors import (
@@ -71,11 +71,11 @@ class Compiler:
             ) from error
 
     def _compile(self, source: str, digest: str, folder: Path) -> CompiledAdapter:
-        config = AdapterConfig.parse(read_json(folder / sources.CONFIG_FILE))
+        method = method_of(read_json(folder / sources.CONFIG_FILE))
         style = self._style.for_adapter(PromptFiles.read(folder))
         files = map(read_tensors, sources.weight_files(folder))
         tensors = {name: tensor for file in files for name, tensor in file.items()}
-        form, counts = normalize(config, tensors, self._base)
+        form, counts = normalize(method, tensors, self._base)
         if form.rank > MAX_RANK:
             raise AdapterRefusedError(
                 f"Its rank is {form.rank}, and the limit is {MAX_RANK}: merge it into the model."
@@ -87,7 +87,7 @@ class Compiler:
             digest=digest,
             file=file,
             style=style,
-            kind=config.kind,
+            kind=method.kind,
             rank=form.rank,
             tensors=counts,
             changes_vision=any(part.is_vision for part in form.parts),

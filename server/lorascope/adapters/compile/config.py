@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Self
 
 import regex
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
@@ -10,25 +10,29 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from lorascope.core.errors import AdapterRefusedError, first_fault, quoted
 
 MERGE = "merge it into the base model (PEFT's merge_and_unload) and serve that"
-METHODS = ("LORA", "ADALORA", "IA3")
-# These starts leave the base weights as they were. PiSSA does not, but can be worked out again.
+# These leave the base weights as they were, except PiSSA, whose change can be computed again.
 INITIALIZATIONS = (True, False, "gaussian", "eva", "orthogonal", "mica", "pissa")
 PATTERN_SECONDS = 0.1
 MAX_PATTERNS = 10_000
 MAX_PATTERN_SIZE = 1000
 
-# These steer training, or pick tensors that the weights file shows anyway.
-INERT_KEYS = frozenset(
-    {
-        *("auto_mapping", "base_model_name_or_path", "inference_mode", "peft_version", "revision"),
-        *("runtime_config", "task_type", "bias", "lora_dropout", "ensure_weight_tying"),
-        *("target_modules", "exclude_modules", "layers_pattern", "layers_to_transform"),
-        *("eva_config", "megatron_core", "qalora_group_size", "feedforward_modules"),
-        *("init_ia3_weights", "lora_bias", "target_r", "tinit", "tfinal", "deltaT", "total_step"),
-        *("beta1", "beta2", "orth_reg_weight"),
-        *("lora_dtype", "lorap_emb_lr", "lorap_lr_ratio", "swift_type"),  # From ms-swift.
-    }
-)
+# These steer training, choose the method, or pick tensors that the weights file shows anyway.
+INERT_KEYS = {
+    *("auto_mapping", "base_model_name_or_path", "inference_mode", "peft_version", "revision"),
+    *(
+        "peft_type",
+        "runtime_config",
+        "task_type",
+        "bias",
+        "lora_dropout",
+        "ensure_weight_tying",
+    ),
+    *("target_modules", "exclude_modules", "layers_pattern", "layers_to_transform"),
+    *("eva_config", "megatron_core", "qalora_group_size", "feedforward_modules"),
+    *("init_ia3_weights", "lora_bias", "target_r", "tinit", "tfinal", "deltaT", "total_step"),
+    *("beta1", "beta2", "orth_reg_weight"),
+    *("lora_dtype", "lorap_emb_lr", "lorap_lr_ratio", "swift_type"),  # From ms-swift.
+}
 FEATURE_NAMES = {
     "alora_invocation_tokens": "aLoRA, which starts in mid-prompt",
     "layer_replication": "extra layers",
@@ -36,7 +40,7 @@ FEATURE_NAMES = {
     "trainable_token_indices": "trainable tokens",
 }
 
-Spellings = tuple[str, ...]  # A module's path, with and without the trainer's wrappers.
+ModulePaths = tuple[str, ...]  # A module's path, with and without the trainer's wrappers.
 Alpha = Annotated[float, Field(allow_inf_nan=False)]
 Rank = Annotated[int, Field(gt=0, lt=2**31)]
 
@@ -44,7 +48,6 @@ Rank = Annotated[int, Field(gt=0, lt=2**31)]
 class AdapterConfig(BaseModel):
     model_config = ConfigDict(frozen=True)
 
-    peft_type: Literal["LORA", "ADALORA", "IA3"]
     r: Rank = 8
     init_r: Rank = 12
     lora_alpha: Alpha = 8
@@ -57,67 +60,39 @@ class AdapterConfig(BaseModel):
     modules_to_save: list[str] = []
 
     @classmethod
-    def parse(cls, content: Mapping[str, Any]) -> "AdapterConfig":
+    def parse(cls, content: Mapping[str, Any]) -> Self:
         given = {key: value for key, value in content.items() if value is not None}
-        _check_allowed(given)
+        reasons = [
+            f"It sets {quoted(key)} to {quoted(value)} "
+            f"({FEATURE_NAMES.get(key, 'not known to be servable exactly')}): {MERGE}."
+            for key, value in given.items()
+            if value and key not in INERT_KEYS and key not in cls.model_fields
+        ]
+        if (init := given.get("init_lora_weights", True)) not in INITIALIZATIONS:
+            reasons.append(
+                f"It was trained on base weights that init_lora_weights={quoted(init)} changed in "
+                "a way that cannot be repeated: save it as plain LoRA, with PEFT's "
+                f"path_initial_model_for_weight_conversion, or {MERGE}."
+            )
+        if reasons:
+            raise AdapterRefusedError(*reasons[:10])
         try:
             return cls.model_validate(given)
         except ValidationError as error:
             raise AdapterRefusedError(f"In adapter_config.json, {first_fault(error)}") from error
 
-    @property
-    def is_pissa(self) -> bool:
-        return self.peft_type == "LORA" and self.init_lora_weights == "pissa"
-
-    @property
-    def kind(self) -> str:
-        if self.peft_type != "LORA":
-            return {"ADALORA": "AdaLoRA", "IA3": "IA3"}[self.peft_type]
-        variants = {"DoRA": self.use_dora, "rsLoRA": self.use_rslora, "PiSSA": self.is_pissa}
-        return " + ".join(name for name, is_used in variants.items() if is_used) or "LoRA"
-
-    def rank_of(self, module: Spellings) -> int:
-        rank = _look_up(self.rank_pattern, module, self.r)
+    def rank_of(self, module: ModulePaths) -> int:
+        rank = look_up(self.rank_pattern, module, self.r)
         return sum(rank) if isinstance(rank, list) else int(rank)
-
-    def scaling_of(self, module: Spellings) -> float:
-        if self.peft_type == "ADALORA":  # Pruning does not change the scale.
-            return (self.lora_alpha if self.lora_alpha > 0 else self.init_r) / (self.init_r + 1e-5)
-        alpha, rank = _look_up(self.alpha_pattern, module, self.lora_alpha), self.rank_of(module)
-        return float(alpha / (math.sqrt(rank) if self.use_rslora else rank))
 
     def saves(self, module: str) -> bool:
         return any(module.endswith(name) for name in self.modules_to_save)
 
 
-def _check_allowed(config: Mapping[str, Any]) -> None:
-    if (method := config.get("peft_type")) not in METHODS:
-        raise AdapterRefusedError(
-            f"Its peft_type is {quoted(method)}, and only {', '.join(METHODS)} can share a batch "
-            f"with other adapters: {MERGE}."
-        )
-    reasons = [
-        f"It sets {quoted(key)} to {quoted(value)} "
-        f"({FEATURE_NAMES.get(key, 'not known to be servable exactly')}): {MERGE}."
-        for key, value in config.items()
-        if value and key not in INERT_KEYS and key not in AdapterConfig.model_fields
-    ]
-    if (start := config.get("init_lora_weights", True)) not in INITIALIZATIONS:
-        reasons.append(
-            f"It was trained on base weights that init_lora_weights={quoted(start)} changed in a "
-            "way that cannot be repeated: save it as plain LoRA, with PEFT's "
-            f"path_initial_model_for_weight_conversion, or {MERGE}."
-        )
-    if reasons:
-        raise AdapterRefusedError(*reasons[:10])
-
-
-def _look_up(patterns: Mapping[str, Any], module: Spellings, default: Any) -> Any:
+def look_up(patterns: Mapping[str, Any], module: ModulePaths, default: Any) -> Any:
     """As in PEFT, the first pattern that matches the end of the module's path wins."""
-    for pattern, value in patterns.items():
-        if any(_matches(pattern, spelling) for spelling in module):
-            return value
-    return default
+    matching = (p for p in patterns if any(_matches(p, path) for path in module))
+    return next((patterns[pattern] for pattern in matching), default)
 
 
 def _matches(pattern: str, module: str) -> bool:

@@ -1,15 +1,19 @@
-"""What PEFT computes for one matrix, restated as a `Delta`."""
+"""What each PEFT method computes, as a `Delta`. A new one needs a class and a `METHODS` entry."""
 
+import math
+from abc import abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from enum import Enum
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from lorascope.adapters.compile.base_weights import Target
-from lorascope.adapters.compile.config import MERGE, AdapterConfig, Spellings
+from lorascope.adapters.compile.config import MERGE, AdapterConfig, ModulePaths, look_up
 from lorascope.adapters.compile.pissa import principal_part
+from lorascope.core.errors import AdapterRefusedError, quoted
 from lorascope.core.naming import Part
 from lorascope.core.normal_form import Delta
 
@@ -49,107 +53,69 @@ def changed_value(saved: Tensor | None, base: Tensor | None) -> Tensor | None:
 
 @dataclass(frozen=True)
 class MatrixTuning:
-    config: AdapterConfig
-    module: Spellings
+    method: "Method"
+    paths: ModulePaths
     target: Target
     tuned: Mapping[str, Tensor]
-    weight: Tensor | None  # Saved whole.
+    weight: Tensor | None  # The adapter's own, if it saved the layer whole.
     bias: Tensor | None
+
+    @property
+    def is_embedding(self) -> bool:
+        return self.target.part is Part.EMBEDDING
 
     def delta(self) -> Delta:
         rows, _ = self.target.shape
-        delta = Delta(self.module[0], 0, rows, weight=self._new_weight())
+        delta = Delta(self.paths[0], 0, rows, weight=self._new_weight())
         base_bias = self.target.bias()
         new_bias = changed_value(self.bias, base_bias)
         bias = _vector(base_bias if new_bias is None else new_bias, rows)
-        if self.tuned and self.config.peft_type == "IA3":
-            delta = self._with_ia3(delta)
-            bias = bias * _vector(delta.scale, rows, 1)  # DoRA leaves the bias unscaled.
-        elif self.tuned:
-            delta = self._with_low_rank(delta)
-            bias = bias + _vector(self._lora_bias(), rows)
+        if self.tuned:
+            delta, bias = self.method.apply(self, delta, bias)
         if delta.weight is None:  # The layer has already added the base's bias.
             bias = bias - _vector(base_bias, rows) * _vector(delta.scale, rows, 1)
         return _without_neutral_terms(replace(delta, shift=bias))
 
+    def take(self, *roles: str) -> list[Tensor]:
+        """The tuned tensors with these roles. Any other role is a fault."""
+        if "lora_embedding_A" in self.tuned and not self.is_embedding:
+            raise TensorError(Fault.NOT_LINEAR)
+        if set(roles) != set(self.tuned):
+            raise TensorError(Fault.CONFIG, f"{self.method.kind} needs {', '.join(roles)}")
+        return [self.tuned[role].float() for role in roles]
+
+    def take_pair(self, *other_roles: str) -> list[Tensor]:
+        """LoRA's A and B, which are checked against the matrix, and then the other tensors."""
+        prefix = "lora_embedding" if self.is_embedding else "lora"
+        a, b, *others = self.take(f"{prefix}_A", f"{prefix}_B", *other_roles)
+        (rows, columns), rank = self.target.shape, len(a) if a.ndim else 0
+        if a.ndim == b.ndim == 2:
+            self._check_vocabulary(len(b), a.shape[1])
+        _check_shape(a, rank, columns)
+        _check_shape(b, rows, rank)
+        return [a, b, *others]
+
+    def base_weight(self) -> Tensor:
+        if self.target.is_quantized:
+            raise TensorError(Fault.QUANTIZED)
+        return self.target.weight()
+
     def _new_weight(self) -> Tensor | None:
         if self.weight is None:
             return None
-        self._require_plain_weights()
-        is_embedding = self.target.part is Part.EMBEDDING
-        weight = self.weight.t() if is_embedding and self.weight.ndim == 2 else self.weight
-        self._check_vocabulary(weight)
-        weight_if_new = changed_value(weight, self.target.weight())
+        base, weight = self.base_weight(), self.weight
+        if weight.ndim == 2:
+            weight = weight.t() if self.is_embedding else weight
+            self._check_vocabulary(*weight.shape)
+        weight_if_new = changed_value(weight, base)
         if weight_if_new is not None and self.target.part is Part.LANGUAGE:
             raise TensorError(Fault.IN_LANGUAGE)
         return weight_if_new
 
-    def _with_ia3(self, delta: Delta) -> Delta:
-        [vector] = self._take("ia3_l")
-        rows, columns = self.target.shape
-        if vector.shape == (1, columns):  # PEFT's "feedforward" modules.
-            return replace(delta, input_scale=vector[0])
-        _check_shape(vector, rows, 1)
-        return replace(delta, scale=vector[:, 0])
-
-    def _with_low_rank(self, delta: Delta) -> Delta:
-        config, is_embedding = self.config, self.target.part is Part.EMBEDDING
-        roles = ["lora_embedding_A", "lora_embedding_B"] if is_embedding else ["lora_A", "lora_B"]
-        if config.peft_type == "ADALORA":
-            a, b, singular_values = self._take(*roles, "lora_E")
-            rank = self._check_pair(a, b)
-            _check_shape(singular_values, rank, 1)
-            return replace(delta, a=a * singular_values, b=b * config.scaling_of(self.module))
-        roles += ["lora_magnitude_vector"] if config.use_dora else []
-        roles += ["lora_B.bias"] if "lora_B.bias" in self.tuned and not config.use_dora else []
-        a, b, *extra = self._take(*roles)
-        if (rank := self._check_pair(a, b)) != (stated := config.rank_of(self.module)) or not rank:
-            raise TensorError(Fault.CONFIG, f"rank {rank}, not {stated}")
-        b = b * config.scaling_of(self.module)
-        # A weight that was saved with the adapter already lacks the principal part.
-        if config.is_pissa and self.weight is None and not is_embedding:
-            self._require_plain_weights()
-            removed_a, removed_b = principal_part(self.target.weight(), rank)
-            a, b = torch.cat([a, removed_a]), torch.cat([b, -removed_b], dim=1)
-        if not config.use_dora:
-            return replace(delta, a=a, b=b)
-        self._require_plain_weights()
-        _check_shape(extra[0], len(b))
-        weight = self.target.weight() if delta.weight is None else delta.weight
-        return replace(delta, a=a, b=b, scale=extra[0] / weight.float().addmm(b, a).norm(dim=1))
-
-    def _lora_bias(self) -> Tensor | None:
-        if (bias := self.tuned.get("lora_B.bias")) is None:
-            return None
-        _check_shape(bias, self.target.shape[0])
-        return bias.float() * self.config.scaling_of(self.module)
-
-    def _take(self, *roles: str) -> list[Tensor]:
-        if "lora_embedding_A" in self.tuned and self.target.part is not Part.EMBEDDING:
-            raise TensorError(Fault.NOT_LINEAR)
-        if set(roles) != set(self.tuned):
-            raise TensorError(Fault.CONFIG, f"{self.config.kind} needs {', '.join(roles)}")
-        return [self.tuned[role].float() for role in roles]
-
-    def _check_pair(self, a: Tensor, b: Tensor) -> int:
-        rows, columns = self.target.shape
-        rank = len(a) if a.ndim else 0
-        if a.ndim == b.ndim == 2:
-            self._check_vocabulary(torch.empty(len(b), a.shape[1], device="meta"))
-        _check_shape(a, rank, columns)
-        _check_shape(b, rows, rank)
-        return rank
-
-    def _check_vocabulary(self, matrix: Tensor) -> None:
-        axis = {Part.HEAD: 0, Part.EMBEDDING: 1}.get(self.target.part)
-        if axis is not None and matrix.ndim == 2:
-            found, wanted = matrix.shape, self.target.shape
-            if found[axis] != wanted[axis] and found[1 - axis] == wanted[1 - axis]:
-                raise TensorError(Fault.RESIZED, f"{found[axis]} tokens, not {wanted[axis]}")
-
-    def _require_plain_weights(self) -> None:
-        if self.target.is_quantized:
-            raise TensorError(Fault.QUANTIZED)
+    def _check_vocabulary(self, *found: int) -> None:
+        axis, wanted = {Part.HEAD: 0, Part.EMBEDDING: 1}.get(self.target.part), self.target.shape
+        if axis is not None and found[axis] != wanted[axis] and found[1 - axis] == wanted[1 - axis]:
+            raise TensorError(Fault.RESIZED, f"{found[axis]} tokens, not {wanted[axis]}")
 
 
 def _check_shape(tensor: Tensor, *wanted: int) -> None:
@@ -168,3 +134,76 @@ def _without_neutral_terms(delta: Delta) -> Delta:
     if "b" in idle or (delta.a is not None and not delta.a.any()):
         idle |= {"a", "b"}
     return replace(delta, **dict.fromkeys(idle))  # type: ignore[arg-type]
+
+
+class Method(AdapterConfig):
+    """A PEFT method. The fields that a subclass declares are read from adapter_config.json."""
+
+    @property
+    def kind(self) -> str:
+        return type(self).__name__
+
+    @abstractmethod
+    def apply(self, matrix: MatrixTuning, delta: Delta, bias: Tensor) -> tuple[Delta, Tensor]:
+        """Return the delta and the layer's whole bias, with the tuned tensors' effect added."""
+
+
+class LoRA(Method):
+    @property
+    def kind(self) -> str:
+        is_pissa = self.init_lora_weights == "pissa"
+        variants = {"DoRA": self.use_dora, "rsLoRA": self.use_rslora, "PiSSA": is_pissa}
+        return " + ".join(name for name, is_used in variants.items() if is_used) or "LoRA"
+
+    def apply(self, matrix: MatrixTuning, delta: Delta, bias: Tensor) -> tuple[Delta, Tensor]:
+        bias_role = ["lora_B.bias"] if "lora_B.bias" in matrix.tuned else []
+        vector_role = ["lora_magnitude_vector"] if self.use_dora else bias_role
+        a, b, *vector = matrix.take_pair(*vector_role)
+        if (rank := len(a)) != (stated := self.rank_of(matrix.paths)) or not rank:
+            raise TensorError(Fault.CONFIG, f"rank {rank}, not {stated}")
+        alpha = look_up(self.alpha_pattern, matrix.paths, self.lora_alpha)
+        scaling = alpha / (math.sqrt(rank) if self.use_rslora else rank)
+        b = b * scaling
+        # A weight that was saved with the adapter already lacks the principal part.
+        if self.init_lora_weights == "pissa" and matrix.weight is None and not matrix.is_embedding:
+            removed_a, removed_b = principal_part(matrix.base_weight(), rank)
+            a, b = torch.cat([a, removed_a]), torch.cat([b, -removed_b], dim=1)
+        if self.use_dora:  # DoRA leaves the bias unscaled.
+            weight = matrix.base_weight() if delta.weight is None else delta.weight
+            _check_shape(vector[0], len(b))
+            delta = replace(delta, scale=vector[0] / weight.float().addmm(b, a).norm(dim=1))
+        elif vector:
+            _check_shape(vector[0], len(b))
+            bias = bias + vector[0] * scaling
+        return replace(delta, a=a, b=b), bias
+
+
+class AdaLoRA(Method):
+    def apply(self, matrix: MatrixTuning, delta: Delta, bias: Tensor) -> tuple[Delta, Tensor]:
+        a, b, singular_values = matrix.take_pair("lora_E")
+        _check_shape(singular_values, len(a), 1)
+        # Pruning lowers the rank, but does not change the scaling.
+        scaling = (self.lora_alpha if self.lora_alpha > 0 else self.init_r) / (self.init_r + 1e-5)
+        return replace(delta, a=a * singular_values, b=b * scaling), bias
+
+
+class IA3(Method):
+    def apply(self, matrix: MatrixTuning, delta: Delta, bias: Tensor) -> tuple[Delta, Tensor]:
+        [vector] = matrix.take("ia3_l")
+        rows, columns = matrix.target.shape
+        if vector.shape == (1, columns):  # PEFT scales the input of its "feedforward" modules.
+            return replace(delta, input_scale=vector[0]), bias
+        _check_shape(vector, rows, 1)
+        return replace(delta, scale=vector[:, 0]), bias * vector[:, 0]
+
+
+METHODS: Mapping[str, type[Method]] = {"LORA": LoRA, "ADALORA": AdaLoRA, "IA3": IA3}
+
+
+def method_of(config: Mapping[str, Any]) -> Method:
+    if not isinstance(name := config.get("peft_type"), str) or name not in METHODS:
+        raise AdapterRefusedError(
+            f"Its peft_type is {quoted(name)}, and only {', '.join(METHODS)} can share a batch "
+            f"with other adapters: {MERGE}."
+        )
+    return METHODS[name].parse(config)

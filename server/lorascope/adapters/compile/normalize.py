@@ -7,27 +7,35 @@ from dataclasses import replace
 from torch import Tensor
 
 from lorascope.adapters.compile.base_weights import BaseWeights
-from lorascope.adapters.compile.config import AdapterConfig
 from lorascope.adapters.compile.keys import ModuleTensors, group_by_module
-from lorascope.adapters.compile.methods import Fault, MatrixTuning, TensorError, changed_value
+from lorascope.adapters.compile.methods import (
+    Fault,
+    MatrixTuning,
+    Method,
+    TensorError,
+    changed_value,
+)
 from lorascope.core.errors import AdapterRefusedError, first_few, quoted
 from lorascope.core.naming import Part
 from lorascope.core.normal_form import Delta, NormalForm
 
 
 def normalize(
-    config: AdapterConfig, tensors: Mapping[str, Tensor], base: BaseWeights
+    method: Method, tensors: Mapping[str, Tensor], base: BaseWeights
 ) -> tuple[NormalForm, Counter[Part]]:
     """The normal form, and how many of the file's tensors belong to each part of the model."""
     modules = group_by_module(tensors)
     if not modules:
         raise AdapterRefusedError("Its weights file holds no tensors: save the adapter again.")
     if base.is_tied:
-        _share_tied_weight(modules, config, base)
-    builder = _Builder(config, base)
+        _share_tied_weight(modules, method, base)
+    builder = _Builder(method, base)
     counts: Counter[Part] = Counter()
     for name, module in modules.items():
-        builder.add(name, module)
+        try:
+            builder.add(name, module)
+        except TensorError as error:
+            builder.blame(module, error)
         counts[Part.of(base.naming.canonical(name))] += len(module.keys)
     builder.check_input_scales()
     if builder.faults:
@@ -36,18 +44,35 @@ def normalize(
 
 
 class _Builder:
-    def __init__(self, config: AdapterConfig, base: BaseWeights) -> None:
+    def __init__(self, method: Method, base: BaseWeights) -> None:
         self.form = NormalForm()
         self.faults: defaultdict[Fault, list[str]] = defaultdict(list)
-        self._config = config
+        self._method = method
         self._base = base
         self._placed: defaultdict[str, list[tuple[Delta, ModuleTensors]]] = defaultdict(list)
 
     def add(self, name: str, module: ModuleTensors) -> None:
-        try:
-            self._add(name, module)
-        except TensorError as error:
-            self._blame(module, error)
+        _check_finite(*module.tuned.values(), *module.saved.values())
+        canonical = self._base.naming.canonical(name)
+        saved = dict(module.saved)
+        target = self._base.target(canonical)
+        if target is not None and target.part is not Part.OTHER:
+            weight, bias = saved.pop("weight", None), saved.pop("bias", None)
+            paths = (name,) if module.path == name else (name, module.path)
+            whole = MatrixTuning(self._method, paths, target, module.tuned, weight, bias).delta()
+            _check_finite(*(t for role, t in whole.tensors.items() if role != "weight"))
+            for delta in target.split(whole):
+                self._add_delta(delta, module)
+        elif module.tuned:
+            exists = self._base.parameter(f"{canonical}.weight") is not None
+            raise TensorError(Fault.NOT_LINEAR if exists and target is None else Fault.UNKNOWN)
+        for leaf, tensor in saved.items():
+            self._add_parameter(self._base.naming.canonical(f"{name}.{leaf}"), tensor)
+
+    def blame(self, module: ModuleTensors, error: TensorError) -> None:
+        first, *others = map(quoted, module.keys or ["the tied weight"])
+        detail = f" ({error.detail})" if error.detail else ""
+        self.faults[error.fault] += [first + detail, *others]
 
     def check_input_scales(self) -> None:
         """The engine gives a fused projection one input, so all its rows must scale it alike."""
@@ -63,25 +88,7 @@ class _Builder:
                     if other.input_scale is not None and other.input_scale.equal(delta.input_scale)
                 )
                 if alike != sum(group.values()):
-                    self._blame(module, TensorError(Fault.PARTIAL_INPUT))
-
-    def _add(self, name: str, module: ModuleTensors) -> None:
-        _check_finite(*module.tuned.values(), *module.saved.values())
-        canonical = self._base.naming.canonical(name)
-        saved = dict(module.saved)
-        target = self._base.target(canonical)
-        if target is not None and target.part is not Part.OTHER:
-            weight, bias = saved.pop("weight", None), saved.pop("bias", None)
-            names = (name,) if module.path == name else (name, module.path)
-            whole = MatrixTuning(self._config, names, target, module.tuned, weight, bias).delta()
-            _check_finite(*(t for role, t in whole.tensors.items() if role != "weight"))
-            for delta in target.split(whole):
-                self._add_delta(delta, module)
-        elif module.tuned:
-            exists = self._base.parameter(f"{canonical}.weight") is not None
-            raise TensorError(Fault.NOT_LINEAR if exists and target is None else Fault.UNKNOWN)
-        for leaf, tensor in saved.items():
-            self._add_parameter(self._base.naming.canonical(f"{name}.{leaf}"), tensor)
+                    self.blame(module, TensorError(Fault.PARTIAL_INPUT))
 
     def _add_delta(self, delta: Delta, module: ModuleTensors) -> None:
         if not delta.tensors:
@@ -105,13 +112,6 @@ class _Builder:
             raise TensorError(Fault.OVERLAP)
         self.form.parameters[name] = tensor
 
-    def _blame(self, module: ModuleTensors, error: TensorError) -> None:
-        first, *others = map(quoted, module.keys or ["the tied weight"])
-        self.faults[error.fault] += [
-            f"{first} ({error.detail})" if error.detail else first,
-            *others,
-        ]
-
 
 def _check_finite(*tensors: Tensor) -> None:
     for tensor in tensors:
@@ -122,7 +122,7 @@ def _check_finite(*tensors: Tensor) -> None:
 
 
 def _share_tied_weight(
-    modules: dict[str, ModuleTensors], config: AdapterConfig, base: BaseWeights
+    modules: dict[str, ModuleTensors], method: Method, base: BaseWeights
 ) -> None:
     """PEFT loads a saved embedding into the tensor that the head shares, and the other way
     round. Only `modules_to_save` gives a module a copy of its own."""
@@ -130,17 +130,15 @@ def _share_tied_weight(
     pair = names.get(Part.EMBEDDING, "embed_tokens"), names.get(Part.HEAD, "lm_head")
     for giver, taker in (pair, pair[::-1]):
         weight = modules.get(giver, ModuleTensors()).saved.get("weight")
-        if weight is not None and not config.saves(giver):
+        if weight is not None and not method.saves(giver):
             other = modules.get(taker, ModuleTensors())
             modules[taker] = replace(other, saved={"weight": weight} | other.saved)
 
 
 def _refusal(faults: Mapping[Fault, list[str]], total: int) -> AdapterRefusedError:
-    failed = sum(map(len, faults.values()))
+    matching = max(total - sum(map(len, faults.values())), 0)
     reasons = (
         f"{len(keys)} {fault.value[0]}: {first_few(keys)}; {fault.value[1]}."
         for fault, keys in faults.items()
     )
-    return AdapterRefusedError(
-        f"Only {max(total - failed, 0)} of its {total} tensors match.", *reasons
-    )
+    return AdapterRefusedError(f"Only {matching} of its {total} tensors match.", *reasons)
