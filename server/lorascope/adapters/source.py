@@ -2,25 +2,18 @@
 
 import hashlib
 import logging
-import re
+import shutil
 from pathlib import Path
 
+from lorascope.adapters.trainers.layout import COMPANION_FILES, CONFIG_FILE, adapter_folder
 from lorascope.core.errors import AdapterRefusedError
-from lorascope.core.units import GIB, MIB, format_bytes
+from lorascope.core.units import GIB, format_bytes
 from lorascope.model import prompt_files
 from lorascope.model.hub import Location
 
 log = logging.getLogger(__name__)
 
-CONFIG_FILE = "adapter_config.json"
 WEIGHT_FILES = ("adapter_model.safetensors", "adapter_model.bin")
-# Some training scripts save the modules that they train whole beside PEFT's file.
-COMPANION_FILES = (
-    "non_lora_state_dict.bin",
-    "non_lora_trainables.bin",
-    "vit.safetensors",
-    "vpm_resampler_embedtokens.pt",
-)
 FILE_NAMES = (CONFIG_FILE, *WEIGHT_FILES, *COMPANION_FILES, *prompt_files.FILE_NAMES)
 MAX_FILE_BYTES = 32 * GIB
 
@@ -34,21 +27,6 @@ def fetch(source: str) -> Path:
     if folder != given:
         log.info("%s is a trainer's output: using %s.", source, folder.relative_to(given))
     return folder
-
-
-def adapter_folder(folder: Path) -> Path:
-    """`folder` itself if it holds an adapter, else the newest complete checkpoint in it."""
-    if (folder / CONFIG_FILE).exists():
-        return folder
-    steps = {
-        int(match[1]): child
-        for child in folder.glob("checkpoint-*")
-        if (match := re.fullmatch(r"checkpoint-([0-9]+)", child.name)) and child.is_dir()
-    }
-    newest_first = [steps[step] for step in sorted(steps, reverse=True)]
-    # ms-swift's own format has a folder for each adapter. PEFT writes the config last.
-    places = (place for parent in [*newest_first, folder] for place in (parent, parent / "default"))
-    return next((place for place in places if (place / CONFIG_FILE).exists()), folder)
 
 
 def signature(folder: Path) -> Signature:
@@ -90,9 +68,5 @@ def _copy(file: Path, target: Path) -> str:
             f"{file.name} has {format_bytes(size)}, and the limit is "
             f"{format_bytes(MAX_FILE_BYTES)}: serve it as a model of its own."
         )
-    digest = hashlib.sha256()
-    with file.open("rb") as reader, target.open("wb") as writer:
-        while block := reader.read(MIB):
-            digest.update(block)
-            writer.write(block)
-    return digest.hexdigest()
+    with shutil.copyfile(file, target).open("rb") as copy:
+        return hashlib.file_digest(copy, "sha256").hexdigest()

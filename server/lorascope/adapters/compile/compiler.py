@@ -11,6 +11,7 @@ from lorascope.adapters import source as sources
 from lorascope.adapters.compile.base_weights import BaseWeights
 from lorascope.adapters.compile.methods import method_of
 from lorascope.adapters.compile.normalize import normalize
+from lorascope.adapters.trainers.layout import CONFIG_FILE
 from lorascope.config.settings import MAX_RANK
 from lorascope.core.errors import (
     AdapterCopyError,
@@ -71,7 +72,7 @@ class Compiler:
             ) from error
 
     def _compile(self, source: str, digest: str, folder: Path) -> CompiledAdapter:
-        method = method_of(read_json(folder / sources.CONFIG_FILE))
+        method = method_of(read_json(folder / CONFIG_FILE))
         style = self._style.for_adapter(PromptFiles.read(folder))
         files = map(read_tensors, sources.weight_files(folder))
         tensors = {name: tensor for file in files for name, tensor in file.items()}

@@ -1,0 +1,1 @@
+"""What trainers write beyond the two files that PEFT saves."""

@@ -1,0 +1,28 @@
+"""Where in a trainer's output folder the adapter is, and which other files hold weights."""
+
+import re
+from pathlib import Path
+
+CONFIG_FILE = "adapter_config.json"
+# Some training scripts save the modules that they train whole beside PEFT's file.
+COMPANION_FILES = (
+    "non_lora_state_dict.bin",
+    "non_lora_trainables.bin",
+    "vit.safetensors",
+    "vpm_resampler_embedtokens.pt",
+)
+
+
+def adapter_folder(folder: Path) -> Path:
+    """`folder` itself if it holds an adapter, else the newest complete checkpoint in it."""
+    if (folder / CONFIG_FILE).exists():
+        return folder
+    steps = {
+        int(match[1]): child
+        for child in folder.glob("checkpoint-*")
+        if (match := re.fullmatch(r"checkpoint-([0-9]+)", child.name)) and child.is_dir()
+    }
+    newest_first = [steps[step] for step in sorted(steps, reverse=True)]
+    # ms-swift's own format has a folder for each adapter. PEFT writes the config last.
+    places = (place for parent in [*newest_first, folder] for place in (parent, parent / "default"))
+    return next((place for place in places if (place / CONFIG_FILE).exists()), folder)
