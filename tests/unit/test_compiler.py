@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from safetensors.torch import load_file
 
 from lorascope.cli.main import main
-from lorascope.core.errors import AdapterRefusedError
+from lorascope.core.errors import AdapterCopyError, AdapterRefusedError
 from lorascope.core.normal_form import NormalForm
 from tests.support.adapter_files import LAYER, WEIGHTS, lora_pair, write_lora
 from tests.support.xcomposer2 import RANK, XCOMPOSER2
@@ -230,10 +230,23 @@ def test_patterns_see_a_wrapped_models_paths(pattern, compiler, tmp_path):
     assert torch.equal(delta.b, list(tensors.values())[1] * 32)
 
 
-def test_an_unforeseen_fault_in_a_file_is_a_refusal(compiler, tmp_path):
-    (write_lora(tmp_path) / "added_tokens.json").write_text(r'{"\ud800": 5}')
-    with pytest.raises(AdapterRefusedError, match="cannot be understood"):
-        compiler.compile(str(tmp_path))
+def test_a_compiler_bug_is_not_a_refusal(tiny_model, client, root, monkeypatch, capsys):
+    monkeypatch.setattr("lorascope.adapters.compile.compiler.normalize", lambda *_: 1 / 0)
+    folder = str(write_lora(root / ".unlucky"))  # The watcher passes over hidden folders.
+    assert main(["check", str(tiny_model), folder]) == 2
+    logged, _, message = capsys.readouterr().err.partition("lorascope: ")
+    assert "Traceback" in logged
+    assert "ZeroDivisionError" in logged
+    assert message.startswith("A bug in Lorascope")
+    reply = client.post("/v1/load_lora_adapter", json={"lora_name": "a", "lora_path": folder})
+    assert (reply.status_code, reply.json()["error"]["message"]) == (500, message.strip())
+
+
+def test_a_failure_to_save_can_be_retried(compiler, tmp_path, monkeypatch):
+    save = NormalForm.save
+    monkeypatch.setattr(NormalForm, "save", lambda form, _: save(form, tmp_path / "gone" / "file"))
+    with pytest.raises(AdapterCopyError):
+        compiler.compile(str(write_lora(tmp_path)))
 
 
 def test_a_checkpoint_that_is_still_being_written_is_passed_over(compiler, tmp_path):

@@ -1,4 +1,4 @@
-"""Room for adapters, and following their folders."""
+"""Adapter capacity, and following the adapters' folders."""
 
 import asyncio
 import shutil
@@ -9,9 +9,10 @@ import pytest
 import torch
 
 from lorascope.adapters.capacity import check_fits, plan_capacity
+from lorascope.adapters.compile.normalize import normalize
 from lorascope.adapters.folders import AdapterFolders
 from lorascope.adapters.registry import AdapterRegistry
-from lorascope.adapters.watcher import Watcher
+from lorascope.adapters.watcher import Watcher, compile_present
 from lorascope.config.settings import Settings
 from lorascope.core.errors import AdapterRefusedError
 from tests.support.adapter_files import WEIGHTS, truncate, write_lora
@@ -25,17 +26,17 @@ def write_saved_projector(folder, value):
     return write_lora(folder, {PROJECTOR: torch.full((256, 512), float(value))})
 
 
-def test_room_is_sized_from_the_adapters_given(compiler, tmp_path):
+def test_capacity_is_sized_from_the_adapters_given(compiler, tmp_path):
     known = [compiler.compile(str(write_lora(tmp_path, r=rank))) for rank in (3, 20)]
 
-    def room(is_cpu=True, **flags):
+    def planned(is_cpu=True, **flags):
         capacity = plan_capacity(Settings(model="m", **flags), known, is_cpu, 2)
         return capacity.slots, capacity.max_rank
 
-    assert room() == room(is_cpu=False) == (2, 20)
-    assert room(max_loras=1, max_lora_rank=64) == (1, 64)
-    assert room(lora_dir=tmp_path) == (32, 128)
-    assert room(lora_dir=tmp_path, is_cpu=False) == (8, 64)
+    assert planned() == planned(is_cpu=False) == (2, 20)
+    assert planned(max_loras=1, max_lora_rank=64) == (1, 64)
+    assert planned(lora_dir=tmp_path) == (32, 128)
+    assert planned(lora_dir=tmp_path, is_cpu=False) == (8, 64)
     assert plan_capacity(Settings(model="m"), [], True, 2).slots == 0
 
 
@@ -136,3 +137,35 @@ def test_a_copy_that_fails_is_tried_again(followed, tmp_path, monkeypatch):
     with mock.patch("lorascope.adapters.source.snapshot", side_effect=OSError("No space left")):
         assert followed.look() == {}
     assert list(followed.look()) == ["tuned"]
+
+
+@pytest.fixture
+def bug_in_rank_3(monkeypatch):
+    def faulty(method, *others):
+        return 1 / 0 if method.r == 3 else normalize(method, *others)
+
+    monkeypatch.setattr("lorascope.adapters.compile.compiler.normalize", faulty)
+
+
+@pytest.mark.usefixtures("bug_in_rank_3")
+def test_a_compiler_bug_does_not_stop_the_start(followed, compiler, tmp_path, caplog):
+    write_lora(tmp_path / "a-unlucky", r=3)
+    write_lora(tmp_path / "good")
+    followed.watcher.folders.changes()
+    asyncio.run(followed.watcher.install(compile_present(followed.watcher.folders, compiler)))
+    assert list(followed.look()) == ["good"]
+    assert followed.watcher.refused == {"a-unlucky"}
+    assert caplog.text.count("ZeroDivisionError") == 1
+    assert "Could not load the adapter 'a-unlucky'" in caplog.text
+
+
+@pytest.mark.usefixtures("bug_in_rank_3")
+def test_a_compiler_bug_leaves_the_previous_version_in_service(followed, tmp_path, caplog):
+    write_lora(tmp_path / "a-unlucky")
+    before = followed.look()
+    write_lora(tmp_path / "a-unlucky", r=3)
+    write_lora(tmp_path / "good")
+    assert followed.look() == before | {"good": mock.ANY}
+    assert "A bug in Lorascope" in caplog.text
+    assert "Its previous version stays in service" in caplog.text
+    assert "Refused" not in caplog.text

@@ -24,7 +24,7 @@ log = logging.getLogger(__name__)
 @dataclass(frozen=True)
 class Found:
     folder: Path
-    result: CompiledAdapter | AdapterRefusedError
+    result: CompiledAdapter | LorascopeError
 
 
 def compile_present(folders: AdapterFolders, compiler: Compiler) -> dict[str, Found]:
@@ -34,7 +34,7 @@ def compile_present(folders: AdapterFolders, compiler: Compiler) -> dict[str, Fo
         if folder is not None:
             try:
                 found[name] = Found(folder, compiler.compile(str(folder)))
-            except AdapterRefusedError as error:
+            except LorascopeError as error:
                 found[name] = Found(folder, error.with_traceback(None))
     return found
 
@@ -49,7 +49,7 @@ class Watcher:
     async def install(self, found: Mapping[str, Found]) -> None:
         for name, each in found.items():
             try:
-                if isinstance(each.result, AdapterRefusedError):
+                if isinstance(each.result, LorascopeError):
                     raise each.result
                 await self._registry.install(name, each.result, may_displace=False)
             except LorascopeError as error:
@@ -91,7 +91,8 @@ class Watcher:
     def _note_refusal(self, name: str, folder: Path, error: LorascopeError) -> None:
         self.refused.add(name)
         kept = " Its previous version stays in service." if name in self._registry.served else ""
-        log.warning("Refused the adapter %r in %s. %s%s", name, folder, error, kept)
+        verb = "Refused" if isinstance(error, AdapterRefusedError) else "Could not load"
+        log.warning("%s the adapter %r in %s. %s%s", verb, name, folder, error, kept)
         if isinstance(error, AdapterBudgetError):
             self._waiting[name] = (folder, self._registry.replaced_values)
         if isinstance(error, AdapterCopyError):

@@ -1,5 +1,6 @@
 """The whole path from an adapter's folder to a checked file that the workers can map."""
 
+import logging
 import uuid
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -7,25 +8,25 @@ from functools import cached_property
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from safetensors import SafetensorError
+
 from lorascope.adapters import source as sources
 from lorascope.adapters.compile.base_weights import BaseWeights
 from lorascope.adapters.compile.methods import method_of
 from lorascope.adapters.compile.normalize import normalize
 from lorascope.adapters.trainers.layout import CONFIG_FILE
 from lorascope.config.settings import MAX_RANK
-from lorascope.core.errors import (
-    AdapterCopyError,
-    AdapterRefusedError,
-    TemplateError,
-    UnreadableFileError,
-    quoted,
-)
+from lorascope.core.errors import AdapterCopyError, AdapterRefusedError, LorascopeError
 from lorascope.core.models import AdapterChanges
 from lorascope.core.naming import Naming, Part
 from lorascope.model.checkpoint import Checkpoint
 from lorascope.model.files import read_json, read_tensors
 from lorascope.model.prompt_files import PromptFiles
 from lorascope.prompts.style import PromptStyle
+
+log = logging.getLogger(__name__)
+
+BUG = "A bug in Lorascope stopped it from compiling the adapter: report the traceback in the log."
 
 
 @dataclass(frozen=True)
@@ -60,16 +61,15 @@ class Compiler:
             with TemporaryDirectory(dir=self._scratch) as copy:
                 digest = sources.snapshot(sources.fetch(source), Path(copy))
                 return self._compile(source, digest, Path(copy))
-        except (UnreadableFileError, TemplateError) as error:
-            raise AdapterRefusedError(str(error)) from error
-        except OSError as error:
-            raise AdapterCopyError(f"Reading or copying it failed: {error}.") from error
         except AdapterRefusedError:
             raise
-        except Exception as error:  # Whatever is in a folder, it must not stop the server.
-            raise AdapterRefusedError(
-                f"Its files cannot be understood ({quoted(error)}): save it again with PEFT."
-            ) from error
+        except LorascopeError as error:  # A file or a template is at fault, as the message says.
+            raise AdapterRefusedError(str(error)) from error
+        except (OSError, SafetensorError) as error:  # Saving to a full disk raises the latter.
+            raise AdapterCopyError(f"Reading or copying it failed: {error}.") from error
+        except Exception as error:  # This is no refusal: the adapter may well be sound.
+            log.exception("Compiling %s failed.", source)
+            raise LorascopeError(BUG) from error
 
     def _compile(self, source: str, digest: str, folder: Path) -> CompiledAdapter:
         method = method_of(read_json(folder / CONFIG_FILE))
