@@ -37,6 +37,8 @@ GOOD = lora_pair(QUERY, 256, 256)
         ({"use_dora": True}, "DoRA needs"),
         ({"rank_pattern": {"(": 2}}, "not a usable regular expression"),
         ({"alpha_pattern": {"(a{1000}){1000}": 2}}, "over 1000 characters or repeats"),
+        ({"rank_pattern": {"(?V0)(?V1)": 2}}, "not a usable regular expression"),
+        pytest.param({"rank_pattern": {"a{" + "9" * 5000: 2}}, "not a usable", id="long repeat"),
     ],
     ids=str,
 )
@@ -94,6 +96,67 @@ def test_pickled_code_is_never_run(compiler, tmp_path):
     with pytest.raises(AdapterRefusedError, match="pickled code"):
         compiler.compile(str(tmp_path))
     assert not (tmp_path / "ran").exists()
+
+
+def pickle_weights(folder, tensors):
+    (folder / WEIGHTS).unlink()
+    torch.save(tensors, folder / "adapter_model.bin")
+    return folder
+
+
+@pytest.mark.parametrize("dtype", [torch.bits8, torch.float4_e2m1fn_x2, torch.qint8], ids=str)
+def test_a_second_value_of_a_type_that_cannot_be_compared(dtype, compiler, tmp_path):
+    twin = {f"{QUERY}.lora_A.default.weight": torch.zeros(2, 256, dtype=torch.uint8).view(dtype)}
+    with pytest.raises(AdapterRefusedError, match="two values"):
+        compiler.compile(str(pickle_weights(write_lora(tmp_path), GOOD | twin)))
+
+
+@pytest.mark.filterwarnings("ignore:.*nested tensors")
+def test_a_nested_tensor(compiler, tmp_path):
+    nested = {f"{QUERY}.bias": torch.nested.nested_tensor([torch.ones(2), torch.ones(3)])}
+    with pytest.raises(AdapterRefusedError, match="named tensors and nothing else"):
+        compiler.compile(str(pickle_weights(write_lora(tmp_path), nested)))
+
+
+def test_pickled_attributes_do_not_hide_a_tensors_methods(compiler, tmp_path):
+    tensors = {name: tensor.clone() for name, tensor in GOOD.items()}
+    tensors[f"{QUERY}.lora_A.weight"].detach = None
+    assert compiler.compile(str(pickle_weights(write_lora(tmp_path), tensors))).rank == 2
+
+
+def test_empty_tensors_of_a_huge_shape(compiler, tmp_path):
+    pair = {"lm_head.lora_A": torch.empty(0, 2**40), "lm_head.lora_B": torch.empty(2**40, 0)}
+    with pytest.raises(AdapterRefusedError, match="wrong shape"):
+        compiler.compile(str(write_lora(tmp_path, pair)))
+
+
+@pytest.mark.parametrize(
+    ("file", "content"),
+    [
+        ("added_tokens.json", {"\ud800": 5}),
+        ("special_tokens_map.json", {"eos_token": "\ud800"}),
+        ("tokenizer.json", {"added_tokens": [{"content": "\ud800"}]}),
+        ("tokenizer_config.json", {"added_tokens_decoder": {"5": {"content": "\ud800"}}}),
+    ],
+)
+def test_a_token_with_a_lone_surrogate(file, content, compiler, tmp_path):
+    (write_lora(tmp_path) / file).write_text(json.dumps(content))
+    with pytest.raises(AdapterRefusedError, match=r"'\\ud800' is not valid Unicode"):
+        compiler.compile(str(tmp_path))
+
+
+@pytest.mark.xfail(strict=True, reason="ChatTemplate lets ValueError and TypeError through.")
+@pytest.mark.parametrize("expression", ["9" * 5000, "x[{[]: 1}]"], ids=["long", "unhashable"])
+def test_a_template_with_a_constant_that_jinja_cannot_compile(expression, compiler, tmp_path):
+    (write_lora(tmp_path) / "chat_template.jinja").write_text("{{ " + expression + " }}")
+    with pytest.raises(AdapterRefusedError, match="not valid Jinja"):
+        compiler.compile(str(tmp_path))
+
+
+@pytest.mark.xfail(strict=True, reason="Location lets the RuntimeError of expanduser through.")
+def test_a_path_in_the_home_of_an_unknown_user(compiler):
+    with pytest.raises(AdapterRefusedError, match="There is no folder"):
+        compiler.compile("~no-such-user/adapter")
 
 
 def test_a_git_lfs_pointer(compiler, tmp_path):

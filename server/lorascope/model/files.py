@@ -58,13 +58,14 @@ def read_tensors(path: Path) -> dict[str, torch.Tensor]:
             content = torch.load(path, map_location="cpu", weights_only=True, mmap=mappable)
     except Exception as error:  # Damaged files raise every type of error.
         raise UnreadableFileError(f"{path.name} {_diagnosis(path, error)}.") from error
-    if not isinstance(content, dict) or not all(map(_is_named_tensor, content.items())):
+    # A pickle can set attributes that hide an object's methods, so the classes' are called.
+    if not isinstance(content, dict) or not all(map(_is_named_tensor, dict.items(content))):
         raise UnreadableFileError(f"{path.name} must hold named tensors and nothing else.")
     if len(content) > MAX_TENSORS:
         raise UnreadableFileError(
             f"{path.name} has {len(content)} tensors; the limit is {MAX_TENSORS}."
         )
-    return {name: tensor.detach() for name, tensor in content.items()}
+    return {name: torch.Tensor.detach(tensor) for name, tensor in dict.items(content)}
 
 
 def _is_named_tensor(item: tuple[object, object]) -> bool:
@@ -73,9 +74,9 @@ def _is_named_tensor(item: tuple[object, object]) -> bool:
         isinstance(name, str)
         and isinstance(tensor, torch.Tensor)
         and tensor.layout == torch.strided
-        and not tensor.is_meta
+        and not (tensor.is_meta or tensor.is_nested)
         # A pickle can stretch a few bytes over a shape of any size.
-        and tensor.nbytes <= tensor.untyped_storage().nbytes()
+        and tensor.nbytes <= torch.Tensor.untyped_storage(tensor).nbytes()
     )
 
 

@@ -1,4 +1,4 @@
-"""What a model's or an adapter's folder says about prompts and pictures."""
+"""What a model's or an adapter's folder says about prompts and images."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -7,7 +7,7 @@ from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
-from lorascope.core.errors import UnreadableFileError, first_fault
+from lorascope.core.errors import UnreadableFileError, first_fault, quoted
 from lorascope.model.files import read_json, read_text
 
 FILE_NAMES = (
@@ -64,19 +64,20 @@ class PromptFiles:
         special = _read_keys(folder / "special_tokens_map.json")
         processor = _read_keys(folder / "processor_config.json")
         end_ids = _read_keys(folder / "generation_config.json").eos_token_id
-        added = [
-            *tokenizer.added_tokens_decoder.values(),
-            *_read_keys(folder / "tokenizer.json").added_tokens,
-        ]
-        added_texts = {token.content for token in added} | set(
-            read_json(folder / "added_tokens.json")
-        )
+        listed = _read_keys(folder / "tokenizer.json").added_tokens
+        added = {token.content for token in [*tokenizer.added_tokens_decoder.values(), *listed]}
+        added |= set(read_json(folder / "added_tokens.json"))
+        added -= {_text(tokenizer.pad_token or special.pad_token)}
+        end_token = _text(tokenizer.eos_token or special.eos_token)
+        for text in filter(None, [*added, end_token]):
+            if any("\ud800" <= character <= "\udfff" for character in text):
+                raise UnreadableFileError(f"The token {quoted(text)} is not valid Unicode: fix it.")
         return cls(
             templates=tuple(filter(None, _templates(folder, processor, tokenizer))),
             add_bos_token=tokenizer.add_bos_token,
-            end_token=_text(tokenizer.eos_token or special.eos_token),
+            end_token=end_token,
             end_token_ids=frozenset([end_ids] if isinstance(end_ids, int) else end_ids or ()),
-            added_tokens=frozenset(added_texts - {_text(tokenizer.pad_token or special.pad_token)}),
+            added_tokens=frozenset(added),
             image_settings=processor.image_processor
             or read_json(folder / "preprocessor_config.json"),
         )

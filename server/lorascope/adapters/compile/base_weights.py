@@ -11,6 +11,8 @@ from torch import Tensor
 from lorascope.core.naming import Naming, Part, fusions_of
 from lorascope.core.normal_form import Delta
 
+PLAIN_FLOATS = {torch.float16, torch.bfloat16, torch.float32, torch.float64}
+
 
 @dataclass(frozen=True)
 class Block:
@@ -42,8 +44,7 @@ class Target:
 
     @property
     def is_quantized(self) -> bool:
-        weights = (block.weight for block in self.blocks)
-        return any(w.element_size() < 2 or not w.is_floating_point() for w in weights)
+        return any(block.weight.dtype not in PLAIN_FLOATS for block in self.blocks)
 
     def weight(self) -> Tensor:
         weights = [block.weight for block in self.blocks]

@@ -104,7 +104,7 @@ def _matches(pattern: str, module: str) -> bool:
         if max(len(pattern), math.prod(int(n) or 1 for n in counts)) > MAX_PATTERN_SIZE:
             raise OverflowError(f"it has over {MAX_PATTERN_SIZE} characters or repeats")
         return bool(regex.match(rf"(.*\.)?({pattern})$", module, timeout=PATTERN_SECONDS))
-    except (regex.error, TimeoutError, RecursionError, OverflowError) as error:
+    except Exception as error:  # A bad pattern raises many types besides regex.error.
         raise AdapterRefusedError(
             f"The pattern {quoted(pattern)} in adapter_config.json is not a usable regular "
             f"expression ({error}): correct it."

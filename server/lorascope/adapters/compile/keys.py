@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from torch import Tensor
 
+from lorascope.adapters.compile.base_weights import PLAIN_FLOATS
 from lorascope.core.errors import AdapterRefusedError, quoted
 from lorascope.core.naming import unwrapped
 
@@ -46,7 +47,8 @@ def group_by_module(tensors: Mapping[str, Tensor]) -> dict[str, ModuleTensors]:
             path, _, role = name.rpartition(".")
             module = modules.setdefault(path, ModuleTensors())
             group = module.saved
-        if role in group and not group[role].float().equal(tensor.float()):
+        is_comparable = {tensor.dtype, group.get(role, tensor).dtype} <= PLAIN_FLOATS
+        if role in group and not (is_comparable and group[role].float().equal(tensor.float())):
             raise AdapterRefusedError(
                 f"It holds two values for {quoted(key)}: save one adapter to each folder."
             )

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from torch import Tensor
 
-from lorascope.adapters.compile.base_weights import BaseWeights
+from lorascope.adapters.compile.base_weights import PLAIN_FLOATS, BaseWeights
 from lorascope.adapters.compile.keys import ModuleTensors, group_by_module
 from lorascope.adapters.compile.methods import (
     Fault,
@@ -115,7 +115,7 @@ class _Builder:
 
 def _check_finite(*tensors: Tensor) -> None:
     for tensor in tensors:
-        if not tensor.is_floating_point() or tensor.element_size() < 2:
+        if tensor.dtype not in PLAIN_FLOATS:
             raise TensorError(Fault.NOT_FINITE, str(tensor.dtype))
         if not tensor.isfinite().all():
             raise TensorError(Fault.NOT_FINITE)
