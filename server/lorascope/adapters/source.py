@@ -21,7 +21,7 @@ Signature = tuple[tuple[str, int, int, int], ...]
 
 
 def fetch(source: str) -> Path:
-    """The folder with the adapter's files, for a path or a hub id."""
+    """Return the folder with the adapter's files, for a path or a hub id."""
     given = Location(source).fetch(FILE_NAMES)
     folder = adapter_folder(given)
     if folder != given:
@@ -30,7 +30,7 @@ def fetch(source: str) -> Path:
 
 
 def signature(folder: Path) -> Signature:
-    """Changes whenever one of the adapter's files does."""
+    """Return a value that changes whenever one of the adapter's files does."""
     stats = ((str(file), file.stat()) for file in _files(folder))
     return tuple((name, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for name, stat in stats)
 
@@ -51,7 +51,7 @@ def snapshot(folder: Path, copy: Path) -> str:
 
 
 def weight_files(folder: Path) -> list[Path]:
-    """In the order that they are loaded: PEFT's file, then its companions."""
+    """List the weight files in loading order: PEFT's file, then its companions."""
     return [file for file in _files(folder) if file.name in (*WEIGHT_FILES, *COMPANION_FILES)]
 
 

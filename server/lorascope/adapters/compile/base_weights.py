@@ -23,10 +23,6 @@ class Block:
     weight: Tensor
     bias: Tensor | None
 
-    def rows(self, start: int, stop: int) -> "Block":
-        bias = None if self.bias is None else self.bias[start:stop]
-        return Block(self.module, start, self.weight[start:stop], bias)
-
 
 @dataclass(frozen=True)
 class Target:
@@ -41,10 +37,6 @@ class Target:
     @property
     def shape(self) -> tuple[int, int]:
         return sum(len(block.weight) for block in self.blocks), self.blocks[0].weight.shape[1]
-
-    @property
-    def is_quantized(self) -> bool:
-        return any(block.weight.dtype not in PLAIN_FLOATS for block in self.blocks)
 
     def weight(self) -> Tensor:
         weights = [block.weight for block in self.blocks]
@@ -91,9 +83,7 @@ class BaseWeights:
             if module == fused and len(blocks) == len(members):
                 return Target(blocks)
             if whole := self._block(fused):
-                bounds = self._member_bounds(whole, len(members))
-                index = members.index(module)
-                return Target((whole.rows(bounds[index], bounds[index + 1]),))
+                return Target((self._member(whole, members.index(module), len(members)),))
         return None
 
     def fused_with(self, module: str) -> dict[str, int]:
@@ -110,8 +100,11 @@ class BaseWeights:
             weight = weight.T
         return Block(module, 0, weight, self._tensors.get(f"{module}.bias"))
 
-    def _member_bounds(self, fused: Block, members: int) -> list[int]:
+    def _member(self, fused: Block, index: int, members: int) -> Block:
         shares = [1] * members
         if members == 3 and Part.of(fused.module) is Part.LANGUAGE:
             shares = [self._heads, self._key_heads, self._key_heads]
-        return [len(fused.weight) * n // sum(shares) for n in accumulate(shares, initial=0)]
+        bounds = [len(fused.weight) * n // sum(shares) for n in accumulate(shares, initial=0)]
+        rows = slice(bounds[index], bounds[index + 1])
+        bias = None if fused.bias is None else fused.bias[rows]
+        return Block(fused.module, rows.start, fused.weight[rows], bias)

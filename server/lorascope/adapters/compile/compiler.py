@@ -67,7 +67,7 @@ class Compiler:
             raise AdapterRefusedError(str(error)) from error
         except (OSError, SafetensorError) as error:  # Saving to a full disk raises the latter.
             raise AdapterCopyError(f"Reading or copying it failed: {error}.") from error
-        except Exception as error:  # This is no refusal: the adapter may well be sound.
+        except Exception as error:  # This is not a refusal, since the adapter may well be sound.
             log.exception("Compiling %s failed.", source)
             raise LorascopeError(BUG) from error
 

@@ -1,4 +1,4 @@
-"""adapter_config.json, held against an allow-list of what can be served exactly."""
+"""Checks adapter_config.json against an allow-list of what can be served exactly."""
 
 import math
 from collections.abc import Mapping
@@ -54,7 +54,7 @@ class AdapterConfig(BaseModel):
     use_rslora: bool = False
     use_dora: bool = False
     init_lora_weights: bool | str = True
-    # For AdaLoRA, the ranks that pruning kept.
+    # AdaLoRA lists here which ranks its pruning kept.
     rank_pattern: dict[str, Rank | list[bool]] = Field({}, max_length=MAX_PATTERNS)
     alpha_pattern: dict[str, Alpha] = Field({}, max_length=MAX_PATTERNS)
     modules_to_save: list[str] = []
@@ -80,10 +80,6 @@ class AdapterConfig(BaseModel):
             return cls.model_validate(given)
         except ValidationError as error:
             raise AdapterRefusedError(f"In adapter_config.json, {first_fault(error)}") from error
-
-    def rank_of(self, module: ModulePaths) -> int:
-        rank = look_up(self.rank_pattern, module, self.r)
-        return sum(rank) if isinstance(rank, list) else int(rank)
 
     def saves(self, module: str) -> bool:
         return any(module.endswith(name) for name in self.modules_to_save)

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from lorascope.adapters.compile.base_weights import Target
+from lorascope.adapters.compile.base_weights import PLAIN_FLOATS, Target
 from lorascope.adapters.compile.config import MERGE, AdapterConfig, ModulePaths, look_up
 from lorascope.adapters.compile.pissa import principal_part
 from lorascope.core.errors import AdapterRefusedError, quoted
@@ -41,8 +41,8 @@ class TensorError(Exception):
         self.detail = detail
 
 
-def changed_value(saved: Tensor | None, base: Tensor | None) -> Tensor | None:
-    """`saved`, unless it is merely the base's value, perhaps in another precision."""
+def if_changed(saved: Tensor | None, base: Tensor | None) -> Tensor | None:
+    """Return `saved`, unless it is merely the base's value, perhaps in another precision."""
     if saved is None:
         return None
     if base is None:
@@ -68,7 +68,7 @@ class MatrixTuning:
         rows, _ = self.target.shape
         delta = Delta(self.paths[0], 0, rows, weight=self._new_weight())
         base_bias = self.target.bias()
-        new_bias = changed_value(self.bias, base_bias)
+        new_bias = if_changed(self.bias, base_bias)
         bias = _vector(base_bias if new_bias is None else new_bias, rows)
         if self.tuned:
             delta, bias = self.method.apply(self, delta, bias)
@@ -77,7 +77,7 @@ class MatrixTuning:
         return _without_neutral_terms(replace(delta, shift=bias))
 
     def take(self, *roles: str) -> list[Tensor]:
-        """The tuned tensors with these roles. Any other role is a fault."""
+        """Return the tuned tensors with these roles. Any other role is a fault."""
         if "lora_embedding_A" in self.tuned and not self.is_embedding:
             raise TensorError(Fault.NOT_LINEAR)
         if set(roles) != set(self.tuned):
@@ -85,7 +85,7 @@ class MatrixTuning:
         return [self.tuned[role].float() for role in roles]
 
     def take_pair(self, *other_roles: str) -> list[Tensor]:
-        """LoRA's A and B, which are checked against the matrix, and then the other tensors."""
+        """Return LoRA's A and B, checked against the matrix, and then the other tensors."""
         prefix = "lora_embedding" if self.is_embedding else "lora"
         a, b, *others = self.take(f"{prefix}_A", f"{prefix}_B", *other_roles)
         (rows, columns), rank = self.target.shape, len(a) if a.ndim else 0
@@ -96,7 +96,7 @@ class MatrixTuning:
         return [a, b, *others]
 
     def base_weight(self) -> Tensor:
-        if self.target.is_quantized:
+        if any(block.weight.dtype not in PLAIN_FLOATS for block in self.target.blocks):
             raise TensorError(Fault.QUANTIZED)
         return self.target.weight()
 
@@ -107,7 +107,7 @@ class MatrixTuning:
         if weight.ndim == 2:
             weight = weight.t() if self.is_embedding else weight
             self._check_vocabulary(*weight.shape)
-        weight_if_new = changed_value(weight, base)
+        weight_if_new = if_changed(weight, base)
         if weight_if_new is not None and self.target.part is Part.LANGUAGE:
             raise TensorError(Fault.IN_LANGUAGE)
         return weight_if_new
@@ -159,7 +159,9 @@ class LoRA(Method):
         bias_role = ["lora_B.bias"] if "lora_B.bias" in matrix.tuned else []
         vector_role = ["lora_magnitude_vector"] if self.use_dora else bias_role
         a, b, *vector = matrix.take_pair(*vector_role)
-        if (rank := len(a)) != (stated := self.rank_of(matrix.paths)) or not rank:
+        stated = look_up(self.rank_pattern, matrix.paths, self.r)
+        stated = sum(stated) if isinstance(stated, list) else stated
+        if (rank := len(a)) != stated or not rank:
             raise TensorError(Fault.CONFIG, f"rank {rank}, not {stated}")
         alpha = look_up(self.alpha_pattern, matrix.paths, self.lora_alpha)
         scaling = alpha / (math.sqrt(rank) if self.use_rslora else rank)

@@ -8,15 +8,9 @@ from torch import Tensor
 
 from lorascope.adapters.compile.base_weights import PLAIN_FLOATS, BaseWeights
 from lorascope.adapters.compile.keys import ModuleTensors, group_by_module
-from lorascope.adapters.compile.methods import (
-    Fault,
-    MatrixTuning,
-    Method,
-    TensorError,
-    changed_value,
-)
+from lorascope.adapters.compile.methods import Fault, MatrixTuning, Method, TensorError, if_changed
 from lorascope.core.errors import AdapterRefusedError, first_few, quoted
-from lorascope.core.naming import Part
+from lorascope.core.naming import Naming, Part
 from lorascope.core.normal_form import Delta, NormalForm
 
 
@@ -28,19 +22,18 @@ def normalize(
     if not modules:
         raise AdapterRefusedError("Its weights file holds no tensors: save the adapter again.")
     if base.is_tied:
-        _share_tied_weight(modules, method, base)
+        _share_tied_weight(modules, method, base.naming)
     builder = _Builder(method, base)
-    counts: Counter[Part] = Counter()
     for name, module in modules.items():
         try:
             builder.add(name, module)
         except TensorError as error:
             builder.blame(module, error)
-        counts[Part.of(base.naming.canonical(name))] += len(module.keys)
     builder.check_input_scales()
     if builder.faults:
-        raise _refusal(builder.faults, len(tensors))
-    return builder.form, +counts
+        raise builder.refusal(len(tensors))
+    parts = (Part.of(base.naming.canonical(name)) for name in modules for _ in modules[name].keys)
+    return builder.form, Counter(parts)
 
 
 class _Builder:
@@ -74,6 +67,14 @@ class _Builder:
         detail = f" ({error.detail})" if error.detail else ""
         self.faults[error.fault] += [first + detail, *others]
 
+    def refusal(self, total: int) -> AdapterRefusedError:
+        matching = max(total - sum(map(len, self.faults.values())), 0)
+        reasons = (
+            f"{len(keys)} {fault.value[0]}: {first_few(keys)}; {fault.value[1]}."
+            for fault, keys in self.faults.items()
+        )
+        return AdapterRefusedError(f"Only {matching} of its {total} tensors match.", *reasons)
+
     def check_input_scales(self) -> None:
         """The engine gives a fused projection one input, so all its rows must scale it alike."""
         for name, placed in list(self._placed.items()):
@@ -104,7 +105,7 @@ class _Builder:
         self.form.deltas.append(delta)
 
     def _add_parameter(self, name: str, tensor: Tensor) -> None:
-        if changed_value(tensor, self._base.parameter(name)) is None:
+        if if_changed(tensor, self._base.parameter(name)) is None:
             return
         if not Part.of(name).is_vision:
             raise TensorError(Fault.IN_LANGUAGE)
@@ -121,24 +122,13 @@ def _check_finite(*tensors: Tensor) -> None:
             raise TensorError(Fault.NOT_FINITE)
 
 
-def _share_tied_weight(
-    modules: dict[str, ModuleTensors], method: Method, base: BaseWeights
-) -> None:
+def _share_tied_weight(modules: dict[str, ModuleTensors], method: Method, naming: Naming) -> None:
     """PEFT loads a saved embedding into the tensor that the head shares, and the other way
     round. Only `modules_to_save` gives a module a copy of its own."""
-    names = {base.naming.canonical(name): name for name in modules}
+    names = {naming.canonical(name): name for name in modules}
     pair = names.get(Part.EMBEDDING, "embed_tokens"), names.get(Part.HEAD, "lm_head")
     for giver, taker in (pair, pair[::-1]):
         weight = modules.get(giver, ModuleTensors()).saved.get("weight")
         if weight is not None and not method.saves(giver):
             other = modules.get(taker, ModuleTensors())
             modules[taker] = replace(other, saved={"weight": weight} | other.saved)
-
-
-def _refusal(faults: Mapping[Fault, list[str]], total: int) -> AdapterRefusedError:
-    matching = max(total - sum(map(len, faults.values())), 0)
-    reasons = (
-        f"{len(keys)} {fault.value[0]}: {first_few(keys)}; {fault.value[1]}."
-        for fault, keys in faults.items()
-    )
-    return AdapterRefusedError(f"Only {matching} of its {total} tensors match.", *reasons)

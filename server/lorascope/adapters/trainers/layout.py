@@ -14,15 +14,11 @@ COMPANION_FILES = (
 
 
 def adapter_folder(folder: Path) -> Path:
-    """`folder` itself if it holds an adapter, else the newest complete checkpoint in it."""
+    """Return `folder` if it holds an adapter, or else the newest complete checkpoint in it."""
     if (folder / CONFIG_FILE).exists():
         return folder
-    steps = {
-        int(match[1]): child
-        for child in folder.glob("checkpoint-*")
-        if (match := re.fullmatch(r"checkpoint-([0-9]+)", child.name)) and child.is_dir()
-    }
-    newest_first = [steps[step] for step in sorted(steps, reverse=True)]
+    saved = (path for path in folder.glob("*") if re.fullmatch(r"checkpoint-[0-9]+", path.name))
+    newest_first = sorted(saved, key=lambda path: -int(path.name.removeprefix("checkpoint-")))
     # ms-swift's own format has a folder for each adapter. PEFT writes the config last.
     places = (place for parent in [*newest_first, folder] for place in (parent, parent / "default"))
     return next((place for place in places if (place / CONFIG_FILE).exists()), folder)
