@@ -1,18 +1,21 @@
 """What is refused, and why. What is served is compared with PEFT in tests/engine."""
 
-import contextlib
 import json
 import shutil
 
 import pytest
+import regex
 import torch
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
+from pydantic import TypeAdapter
 from safetensors.torch import load_file
 
 from lorascope.cli.main import main
 from lorascope.core.errors import AdapterCopyError, AdapterRefusedError
 from lorascope.core.normal_form import NormalForm
+from lorascope.model import prompt_files
+from lorascope.model.files import read_tensors
 from tests.support.adapter_files import LAYER, WEIGHTS, lora_pair, write_lora
 from tests.support.xcomposer2 import RANK, XCOMPOSER2
 
@@ -104,6 +107,7 @@ def pickle_weights(folder, tensors):
     return folder
 
 
+@pytest.mark.filterwarnings("ignore:.*quantized tensor creation")
 @pytest.mark.parametrize("dtype", [torch.bits8, torch.float4_e2m1fn_x2, torch.qint8], ids=str)
 def test_a_second_value_of_a_type_that_cannot_be_compared(dtype, compiler, tmp_path):
     twin = {f"{QUERY}.lora_A.default.weight": torch.zeros(2, 256, dtype=torch.uint8).view(dtype)}
@@ -196,77 +200,215 @@ def test_a_hub_id(compiler, tmp_path, monkeypatch):
         compiler.compile("acme/missing")
 
 
-def served_whole_or_refused(compiler, folder):
-    with contextlib.suppress(AdapterRefusedError):
-        for delta in NormalForm.load(compiler.compile(str(folder)).file).deltas:
-            assert all(tensor.isfinite().all() for tensor in delta.tensors.values())
-            assert delta.a is None or (delta.b @ delta.a).shape == (256, 256)
+def as_peft_computes(config, tensors, module, weight, bias):
+    """The layer's weight and bias with the adapter merged. Every tensor must find its use."""
+
+    def setting(key, default, kind=float):
+        patterns = config.get({"r": "rank_pattern", "lora_alpha": "alpha_pattern"}.get(key)) or {}
+        matches = (v for p, v in patterns.items() if regex.match(rf"(.*\.)?({p})$", module))
+        value = next(matches, config.get(key)) if config["peft_type"] == "LORA" else config.get(key)
+        value = sum(value) if isinstance(value, list) else value
+        return default if value is None else TypeAdapter(kind).validate_python(value)
+
+    left = {key.partition(f"{module}.")[2]: tensor.double() for key, tensor in tensors.items()}
+    # Any word in the place of "weight" is taken for the adapter's name, as in "lora_A.default".
+    left = {regex.sub(r"(?<=lora_[AB]\.)(?!bias$).+", "weight", k): t for k, t in left.items()}
+    is_pissa = config.get("init_lora_weights") == "pissa" and "weight" not in left
+    weight, bias = left.pop("weight", weight), left.pop("bias", bias)
+    if left and config["peft_type"] == "IA3":
+        vector = left.pop("ia3_l")
+        weight, bias = weight * vector, bias if len(vector) == 1 else bias * vector[:, 0]
+    elif left and config["peft_type"] == "ADALORA":
+        alpha, rank = setting("lora_alpha", 8), setting("init_r", 12)
+        change = left.pop("lora_B.weight") @ (left.pop("lora_A.weight") * left.pop("lora_E"))
+        weight = weight + change * (alpha if alpha > 0 else rank) / (rank + 1e-5)
+    elif left:
+        a, b, rank = left.pop("lora_A.weight"), left.pop("lora_B.weight"), setting("r", 8, int)
+        assert len(a) == rank
+        scaling = setting("lora_alpha", 8) / rank ** (0.5 if setting("use_rslora", 0, bool) else 1)
+        if is_pissa:
+            u, s, v = torch.linalg.svd(weight, full_matrices=False)
+            weight = weight - u[:, :rank] * s[:rank] @ v[:rank]
+        weight = weight + scaling * b @ a
+        if setting("use_dora", False, bool):
+            weight = weight * (left.pop("lora_magnitude_vector") / weight.norm(dim=1))[:, None]
+        else:
+            bias = bias + scaling * left.pop("lora_B.bias", 0)
+    assert not left, "These tensors were served, but PEFT has no use for them."
+    return weight, bias
+
+
+def as_served(form, weight, bias):
+    assert not form.parameters
+    assert len(form.deltas) <= 1
+    terms = {name: t.double() for delta in form.deltas for name, t in delta.tensors.items()}
+    if "weight" in terms:
+        weight, bias = terms["weight"], torch.zeros_like(bias)
+    if "a" in terms:
+        weight = weight + terms["b"] @ terms["a"]
+    scale = terms.get("scale", torch.ones_like(bias))
+    weight = scale[:, None] * weight * terms.get("input_scale", 1)
+    return weight, scale * bias + terms.get("shift", 0)
+
+
+@pytest.fixture
+def served_exactly_or_refused(compiler, checkpoint, tmp_path, monkeypatch):
+    """A check of an adapter for `FUZZED`. Over its examples, a fuzzer must see both outcomes."""
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    base = checkpoint.read_weights()
+    weight, bias = (base[f"{FUZZED}.{leaf}"].double() for leaf in ("weight", "bias"))
+    outcomes = set()
+
+    def check(folder):
+        try:
+            adapter = compiler.compile(str(folder))
+        except AdapterRefusedError as error:
+            assert str(error).encode(), "`check` must be able to print the reason."  # noqa: PT017
+            outcomes.add("refused")
+            return
+        outcomes.add("served")
+        form = NormalForm.load(adapter.file)
+        adapter.file.unlink()
+        config = json.loads((folder / "adapter_config.json").read_bytes())
+        is_pickled = not (folder / WEIGHTS).exists()
+        tensors = read_tensors(folder / ("adapter_model.bin" if is_pickled else WEIGHTS))
+        wanted = as_peft_computes(config, tensors, FUZZED, weight, bias)
+        for found, exact in zip(as_served(form, weight, bias), wanted, strict=True):
+            assert found.isfinite().all()
+            torch.testing.assert_close(found, exact, rtol=0, atol=1e-5 * (1 + exact.abs().max()))
+
+    yield check
+    assert outcomes == {"served", "refused"}
+
+
+def noise(*shape, dtype=torch.float32):
+    return torch.randn(shape, generator=torch.Generator().manual_seed(sum(shape))).to(dtype)
+
+
+FUZZED = "model.vision_model.encoder.layers.1.mlp.fc1"  # It has a bias, and may be saved whole.
+PAIR = {"lora_A.weight": noise(2, 128), "lora_B.weight": noise(192, 2)}
+SOUND = [
+    ({}, PAIR),
+    ({}, PAIR | {"lora_B.bias": noise(192)}),
+    ({"use_dora": True}, PAIR | {"lora_magnitude_vector": noise(192)}),
+    ({"peft_type": "ADALORA"}, PAIR | {"lora_E": noise(2, 1)}),
+    ({"peft_type": "IA3"}, {"ia3_l": noise(192, 1)}),
+    ({"peft_type": "IA3"}, {"ia3_l": noise(1, 128)}),
+]
+
+
+def write_fuzzed(parent, tensors=PAIR, config=()):
+    named = {f"base_model.model.{FUZZED}.{role}": t.clone() for role, t in tensors.items()}
+    return write_lora(parent / "adapter", named, **dict(config))
+
+
+positions = st.integers(0, 400) | st.integers(0, 5000)  # Headers are small, and come first.
+overwrites = st.binary(min_size=1, max_size=4).map(lambda new: (new, len(new)))
+splices = st.tuples(st.binary(max_size=4), st.integers(0, 4))
+not_a_number = st.just((b"\xff" * 8, 8))
 
 
 @pytest.mark.parametrize("file", [WEIGHTS, "adapter_model.bin", "adapter_config.json"])
-@settings(max_examples=60)
-@given(
-    st.lists(
-        st.tuples(st.integers(0, 400), st.binary(max_size=4), st.integers(0, 4)),
-        min_size=1,
-        max_size=3,
-    )
-)
-def test_a_damaged_file_is_served_or_refused(file, compiler, tmp_path, edits):
-    write_lora(tmp_path)
+@given(st.lists(st.tuples(positions, overwrites | splices | not_a_number), min_size=1, max_size=3))
+@example([(0, (b"", 0))])
+def test_a_damaged_file_is_served_or_refused(file, served_exactly_or_refused, tmp_path, edits):
+    folder = write_fuzzed(tmp_path)
     if file.endswith(".bin"):
-        torch.save(load_file(tmp_path / WEIGHTS), tmp_path / file)
-        (tmp_path / WEIGHTS).unlink()
-    content = bytearray((tmp_path / file).read_bytes())
-    for position, inserted, removed in edits:
-        content[position : position + removed] = inserted
-    (tmp_path / file).write_bytes(content)
-    served_whole_or_refused(compiler, tmp_path)
+        pickle_weights(folder, load_file(folder / WEIGHTS))
+    content = bytearray((folder / file).read_bytes())
+    for position, (inserted, removed) in edits:
+        start = position % len(content)
+        content[start : start + removed] = inserted
+    (folder / file).write_bytes(content)
+    served_exactly_or_refused(folder)
 
 
+texts = st.text(max_size=5) | st.sampled_from(["\ud800", "<image>", "default"])
 json_values = st.recursive(
-    st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=5),
-    lambda inner: st.lists(inner, max_size=2) | st.dictionaries(st.just("q_proj"), inner),
+    st.none() | st.booleans() | st.integers() | st.floats() | texts,
+    lambda inner: st.lists(inner, max_size=2) | st.dictionaries(texts, inner, max_size=2),
     max_leaves=3,
 )
-config_keys = st.sampled_from(
+pattern_pieces = ["fc1", "fc2", r"mlp\.", ".*", "(?V0)", "(?V1)", "{9}", *"()[]|^$\\"]
+patterns = st.just("fc1") | st.lists(st.sampled_from(pattern_pieces), max_size=4).map("".join)
+ranks, alphas = st.integers(0, 3), st.integers(-4, 64) | st.floats(-100, 100)
+plausible_configs = st.fixed_dictionaries(
+    {},
+    optional={
+        "lora_alpha": alphas,
+        "init_r": st.integers(1, 12),
+        "use_rslora": st.booleans(),
+        "init_lora_weights": st.sampled_from([True, "gaussian", "pissa"]),
+        "rank_pattern": st.dictionaries(patterns, ranks, max_size=1),
+        "alpha_pattern": st.dictionaries(patterns, alphas, max_size=2),
+    },
+)
+config_keys = texts | st.sampled_from(
     [
-        *("peft_type", "r", "init_r", "lora_alpha", "use_rslora", "init_lora_weights"),
-        *("rank_pattern", "alpha_pattern", "modules_to_save"),
+        *("peft_type", "r", "init_r", "lora_alpha", "use_rslora", "use_dora", "init_lora_weights"),
+        *("rank_pattern", "alpha_pattern", "modules_to_save", "target_modules", "fan_in_fan_out"),
     ]
 )
 
 
-@given(st.dictionaries(config_keys, json_values, max_size=2))
-def test_any_config_is_served_or_refused(compiler, tmp_path, config):
-    served_whole_or_refused(compiler, write_lora(tmp_path, GOOD, **config))
+@settings(max_examples=200)
+@given(
+    st.sampled_from(SOUND),
+    plausible_configs,
+    st.dictionaries(config_keys, json_values, max_size=2),
+)
+def test_any_config_is_served_or_refused(served_exactly_or_refused, tmp_path, sound, usual, odd):
+    config, tensors = sound
+    served_exactly_or_refused(write_fuzzed(tmp_path, tensors, config | usual | odd))
+
+
+fitting_tensors = st.sampled_from(
+    [
+        *(item for _, tensors in SOUND for item in tensors.items()),
+        *{"weight": noise(192, 128), "bias": noise(192)}.items(),
+    ]
+)
+odd_tensors = st.builds(
+    lambda shape, dtype: noise(*shape, dtype=dtype),
+    st.lists(st.sampled_from([0, 1, 2, 128, 192]), max_size=2),
+    st.sampled_from([torch.float32, torch.bfloat16, torch.float64, torch.int8, torch.float8_e5m2]),
+)
+roles = fitting_tensors.map(lambda item: item[0]) | st.just("lora_embedding_A")
+
+
+@settings(max_examples=300)
+@given(
+    st.sampled_from(SOUND),
+    st.lists(fitting_tensors | st.tuples(roles, st.none() | odd_tensors), max_size=3),
+)
+def test_any_tensors_are_served_or_refused(served_exactly_or_refused, tmp_path, sound, changes):
+    config, tensors = sound
+    kept = {role: t for role, t in (tensors | dict(changes)).items() if t is not None}
+    served_exactly_or_refused(write_fuzzed(tmp_path, kept, config))
+
+
+prompt_keys = texts | st.sampled_from(
+    [
+        *("chat_template", "eos_token", "pad_token", "eos_token_id", "add_bos_token", "size"),
+        *("added_tokens", "added_tokens_decoder", "image_processor", "do_image_splitting"),
+    ]
+)
+prompt_values = json_values | st.dictionaries(
+    st.sampled_from(["content", "size", "longest_edge"]), json_values, max_size=1
+)
 
 
 @given(
-    st.dictionaries(
-        st.sampled_from(
-            [
-                "lora_A.weight",
-                "lora_B.weight",
-                "lora_B.bias",
-                "lora_E",
-                "ia3_l",
-                "lora_magnitude_vector",
-                "weight",
-                "bias",
-            ]
-        ),
-        st.builds(
-            torch.ones,
-            st.lists(st.sampled_from([0, 1, 2, 256]), max_size=2),
-            dtype=st.sampled_from([torch.float32, torch.bfloat16, torch.int8, torch.float64]),
-        ),
-    ),
-    st.sampled_from([{}, {"use_dora": True}, {"peft_type": "ADALORA"}, {"peft_type": "IA3"}]),
+    st.sampled_from(prompt_files.FILE_NAMES),
+    st.dictionaries(prompt_keys, prompt_values, max_size=2),
 )
-def test_any_tensors_are_served_or_refused(compiler, tmp_path, tensors, config):
-    named = {f"{QUERY}.{role}": tensor for role, tensor in tensors.items()}
-    served_whole_or_refused(compiler, write_lora(tmp_path, named, **config))
+def test_any_prompt_file_is_served_or_refused(served_exactly_or_refused, tmp_path, file, content):
+    folder = write_fuzzed(tmp_path)
+    (folder / file).write_text(json.dumps(content))
+    try:
+        served_exactly_or_refused(folder)
+    finally:
+        (folder / file).unlink()
 
 
 def test_check_reports_what_serve_would_do(tiny_model, tmp_path, capsys):
@@ -301,7 +443,7 @@ def test_a_compiler_bug_is_not_a_refusal(tiny_model, client, root, monkeypatch, 
     assert "Traceback" in logged
     assert "ZeroDivisionError" in logged
     assert message.startswith("A bug in Lorascope")
-    reply = client.post("/v1/load_lora_adapter", json={"lora_name": "a", "lora_path": folder})
+    reply = client.http.post("/v1/load_lora_adapter", json={"lora_name": "a", "lora_path": folder})
     assert (reply.status_code, reply.json()["error"]["message"]) == (500, message.strip())
 
 
