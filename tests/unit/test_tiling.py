@@ -1,14 +1,25 @@
-"""MiniCPM-V's slices and Phi-3-vision's crops."""
+"""MiniCPM-V's slices and Phi-3-vision's crops, against records of their makers' code."""
 
 import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from numpy.testing import assert_allclose
 from PIL import Image
 
 from lorascope.plugin.models.tiling import CropSettings, MiniCPMSlicer, Phi3Cropper, SliceSettings
+from tests.support.recorded_tiles import (
+    in_one_row,
+    minicpm_slices,
+    noise,
+    phi3_crops,
+    runs,
+    statistics,
+)
 
 sizes = st.tuples(st.integers(1, 900), st.integers(1, 900))
+# The makers' placeholder also holds what our family files write around an image.
+FROM_THE_TEMPLATE = {2.0: "{}\n", 2.5: "{}", 2.6: "<image_id>0</image_id>{}"}
 
 
 def slicer(version, **others):
@@ -20,11 +31,48 @@ def quadrants(size):
     return Image.frombytes("RGB", (2, 2), colours).resize(size, Image.Resampling.NEAREST)
 
 
-def test_minicpm_markers():
-    tile = "<image><unk></image>"
-    assert slicer(2.5).expansion((448, 448)) == tile
-    assert slicer(2.5).expansion((800, 800)) == f"{tile}<slice>{tile * 2}\n{tile * 2}</slice>"
-    assert slicer(2.6).expansion((448, 800)) == tile + "<slice><unk></slice>\n<slice><unk></slice>"
+def recorded(model):
+    return [
+        pytest.param(
+            run, record, id="-".join(map(str, [*run["settings"].values(), *record["size"]]))
+        )
+        for run in runs(model)
+        for record in run["images"]
+    ]
+
+
+def assert_as_recorded(tiles, record):
+    if "raises" not in record:
+        assert_allclose([statistics(tile) for tile in tiles], record["tiles"], rtol=0, atol=0.001)
+
+
+@pytest.mark.parametrize(("run", "record"), recorded("minicpm-v"))
+def test_minicpm_slices_as_its_makers_do(run, record):
+    ours, image = MiniCPMSlicer(SliceSettings(**run["settings"])), noise(record["size"])
+    version, patch = ours.settings.version, ours.settings.patch_size
+    markers = run["markers"]["x".join(map(str, record.get("grid", ["none"])))]
+    text = FROM_THE_TEMPLATE[version].format(ours.expansion(image.size))
+    assert text == markers.replace("#", "<unk>" * ours.settings.query_num)
+    assert text.count("<unk>") == record["tokens"]
+
+    features, oracle = ours.features(image), minicpm_slices(image, record)
+    assert (features["tgt_sizes"] * patch).tolist() == [list(s.shape[1:]) for s in oracle]
+    assert_as_recorded(features["pixel_values"], record)
+    oracle = [in_one_row(s, patch) if version >= 2.5 else s for s in oracle]
+    torch.testing.assert_close(features["pixel_values"], oracle)
+
+
+@pytest.mark.parametrize(("run", "record"), recorded("phi3-vision"))
+def test_phi3_crops_as_its_makers_do(run, record):
+    ours, image = Phi3Cropper(CropSettings(**run["settings"])), noise(record["size"])
+    features = ours.features(image)
+    if "raises" in record:  # We keep one row of pixels where the makers' code keeps none.
+        assert features["image_sizes"].tolist() == [336, 336 * ours.settings.num_crops]
+        return
+    assert ours.expansion(image.size) == "<|image|>" * record["tokens"]
+    assert features["image_sizes"].tolist() == record["padded"][::-1]
+    assert_as_recorded(features["pixel_values"], record)
+    torch.testing.assert_close(features["pixel_values"], phi3_crops(image, record))
 
 
 def test_minicpm_slices_are_in_reading_order_after_the_overview():
@@ -50,20 +98,6 @@ def test_minicpm_has_a_slot_for_each_slice(size):
     small = slicer(2.6, scale_resolution=112)
     slices = small.features(Image.new("RGB", size))["pixel_values"]
     assert small.expansion(size).count("<unk>") == len(slices) <= 10
-
-
-@pytest.mark.parametrize(
-    ("size", "crops", "tokens"),
-    [
-        ((500, 500), 4, 757),
-        ((300, 300), 16, 2509),
-        ((50, 8000), 16, 2653),
-        ((1200, 900), 16, 1921),
-        ((1200, 900), 1, 313),
-    ],
-)
-def test_phi3_token_counts(size, crops, tokens):
-    assert Phi3Cropper(CropSettings(num_crops=crops)).expansion(size) == "<|image|>" * tokens
 
 
 @settings(max_examples=25)
