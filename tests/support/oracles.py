@@ -14,9 +14,9 @@ from transformers.models.idefics2.modeling_idefics2 import (
 )
 from transformers.models.internvl.modeling_internvl import InternVLModel
 
-from lorascope.plugin.models.tiling import CropSettings, MiniCPMSlicer, Phi3Cropper, SliceSettings
 from tests.support.layouts import HEAD_SIZE, KEY_HEADS, LAYERS, PATCH, TOWER_WIDTH, WIDTH
 from tests.support.pictures import pictures_in
+from tests.support.recorded_tiles import in_one_row, minicpm_slices, phi3_crops, record_of
 from tests.support.tiny_families import TOWER
 
 INTERNLM2_NAMES = {
@@ -119,22 +119,22 @@ def _internvl(tiny, tensors, picture):
     return projector(InternVLModel.pixel_shuffle(None, patches)).flatten(0, 2)
 
 
-def _minicpm(tiny, tensors, picture):
-    settings = SliceSettings(**tiny.image_settings, query_num=1, version=2.0)
-    slices = MiniCPMSlicer(settings).features(picture)
+def _minicpm(tiny, tensors, image):
+    settings = tiny.image_settings
+    slices = minicpm_slices(image, record_of("minicpm-v", settings, image.size))
+    sizes = [[side // settings["patch_size"] for side in s.shape[1:]] for s in slices]
     own = _under("vpm.", tensors)
     if "vision_encoder" in tiny.config:
         tower = timm.create_model(tiny.config["vision_encoder"], num_classes=0, depth=5)
         tower = _loaded(tower, own)
-        patches = [tower.forward_features(s[None])[0, 1:] for s in slices["pixel_values"]]
+        patches = [tower.forward_features(s[None])[0, 1:] for s in slices]
     else:
         config = Idefics2VisionConfig(**TOWER, image_size=980)
         tower = _loaded(Idefics2VisionTransformer(config), own)
-        inputs = [s[None] for s in slices["pixel_values"]]
         if tiny.language["model_type"] == "llama":  # 2.5 was trained on one long row of patches.
-            inputs = [torch.cat(s.split(PATCH, dim=2), dim=3) for s in inputs]
-        patches = [tower(s).last_hidden_state[0] for s in inputs]
-    grids = zip(patches, slices["tgt_sizes"].tolist(), strict=True)
+            slices = [in_one_row(s, PATCH) for s in slices]
+        patches = [tower(s[None]).last_hidden_state[0] for s in slices]
+    grids = zip(patches, sizes, strict=True)
     return torch.cat([_resample(_under("resampler.", tensors), p, *size) for p, size in grids])
 
 
@@ -156,9 +156,9 @@ def _resample(tensors, patches, rows, columns):
     return norm("ln_post", read) @ tensors["proj"]
 
 
-def _phi3_vision(tiny, tensors, picture):
+def _phi3_vision(tiny, tensors, image):
     own = _under("model.vision_embed_tokens.", tensors)
-    crops = Phi3Cropper(CropSettings(**tiny.image_settings)).features(picture)
+    record = record_of("phi3-vision", tiny.image_settings, image.size)
     config = transformers.CLIPVisionConfig(
         hidden_size=1024,
         intermediate_size=4096,
@@ -170,10 +170,10 @@ def _phi3_vision(tiny, tensors, picture):
     tower = _loaded(
         transformers.CLIPVisionModel(config), _under("img_processor.vision_model.", own)
     )
-    patches = tower(crops["pixel_values"]).last_hidden_state[:, 1:]
+    patches = tower(phi3_crops(image, record)).last_hidden_state[:, 1:]
     # Each token is a block of two by two patches, and each line of tokens ends in a separator.
     overview, *tiles = patches.view(-1, 12, 2, 12, 2, 1024).transpose(2, 3).flatten(3)
-    columns = int(crops["image_sizes"][1]) // 336
+    columns = record["padded"][0] // 336
     whole = torch.cat([torch.cat(tiles[n : n + columns], 1) for n in range(0, len(tiles), columns)])
 
     def lines(grid):
