@@ -16,6 +16,17 @@ settings.load_profile("seeded")
 pytest.register_assert_rewrite("tests.support", "tests.soak.traffic")
 
 
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_terminal_summary(terminalreporter):
+    """As the outermost wrapper, this writes below -ra's list and just above the total."""
+    from tests.support.skips import closing_lines
+
+    result = yield
+    for line in closing_lines(terminalreporter.stats.get("skipped", [])):
+        terminalreporter.write_line(line, yellow=True, bold=True)
+    return result
+
+
 @pytest.fixture(scope="session", autouse=True)
 def _no_settings_from_outside():
     with pytest.MonkeyPatch.context() as patch:

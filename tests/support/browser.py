@@ -7,6 +7,8 @@ from contextlib import contextmanager
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+from tests.support.skips import NO_CHROMIUM
+
 FLAGS = (
     *("--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync"),
     *("--disable-background-networking", "--disable-component-update"),
@@ -19,8 +21,9 @@ def chromium():
     """Playwright runs an event loop in this thread meanwhile, so `asyncio.run` cannot."""
     path = shutil.which("chromium") or shutil.which("chromium-browser")
     if path is None:
-        give_up = pytest.fail if os.environ.get("REQUIRE_CHROMIUM") else pytest.skip
-        give_up("There is no chromium on the PATH: install Debian's package of that name.")
+        if os.environ.get("REQUIRE_CHROMIUM"):
+            pytest.fail(f"{NO_CHROMIUM.reason}: {NO_CHROMIUM.remedy}.")
+        NO_CHROMIUM.skip()
     expect.set_options(timeout=PATIENCE_MS)
     with (
         sync_playwright() as playwright,
