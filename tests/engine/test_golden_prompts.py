@@ -15,10 +15,8 @@ from lorascope.runtime.preparation import Preparation
 from lorascope.runtime.status import Status
 from tests.support.flags import resolve
 from tests.support.pictures import blotches, encoded
-from tests.support.published import assemble, needs_published_files, plain_encoder
+from tests.support.published import assemble, plain_encoder
 from tests.support.styles import PICTURE, reader_of, said
-
-pytestmark = needs_published_files
 
 QUESTION = "Is it , really ? 这是什么!! 🌊"
 CHATS = {
