@@ -10,7 +10,7 @@ from lorascope.api.access import Access
 from lorascope.api.errors import error_response
 from lorascope.api.metrics import Metrics
 from lorascope.api.observation import Observation
-from lorascope.api.openapi import Operation, document
+from lorascope.api.openapi import Operation, document_route
 from lorascope.api.page_files import PageFiles
 from lorascope.api.routes import Routes
 from lorascope.api.transport import Endpoint
@@ -64,7 +64,7 @@ def create_application(runtime: Runtime, keys: Keys, is_loopback_only: bool) -> 
         pipeline, runtime.watcher.folders, runtime.status, slots, Metrics(runtime, slots)
     )
     operations = _operations(routes)
-    table = [(each.path, each.work, [each.method]) for each in operations]
+    table = [(each.path, each.work, each.methods) for each in operations]
     table += [(path, routes.stored_state, ["GET", "POST", "DELETE"]) for path in STORED_STATE_PATHS]
 
     api = FastAPIOffline(title="Lorascope", redoc_url=None, redirect_slashes=False)
@@ -73,8 +73,8 @@ def create_application(runtime: Runtime, keys: Keys, is_loopback_only: bool) -> 
         api.router.routes.append(Route(path, endpoint, methods=methods))
     for kind in (LorascopeError, HTTPException, Exception):
         api.add_exception_handler(kind, error_response)
-    described = document(operations, settings.base_names[0], images.budget.count > 0)
-    api.openapi = lambda: described
+    document = document_route(operations, settings.base_names[0], images.budget.count > 0)
+    api.router.routes.insert(0, document)  # It comes before FastAPI's own route for that path.
 
     app: ASGIApp = Access(api, keys, is_loopback_only, settings.allowed_origins)
     if settings.allowed_origins:

@@ -1,11 +1,18 @@
-"""The OpenAPI document, made from the types of the requests and the replies."""
+"""The OpenAPI document, which FastAPI generates from the types of the requests and the replies."""
 
+import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
+from functools import cache, partial
 from importlib.metadata import version
-from typing import Any, Literal
+from typing import Annotated, Any
 
-from pydantic import TypeAdapter
+from fastapi import Body, Depends, Path, Request
+from fastapi.openapi.utils import get_openapi
+from fastapi.responses import JSONResponse, Response
+from fastapi.routing import APIRoute
+from fastapi.security import HTTPBearer
+from starlette.routing import Route
 
 from lorascope.api.access import OPEN_PATHS
 from lorascope.api.errors import STATUSES, ErrorReply
@@ -14,73 +21,72 @@ from lorascope.media.image.sample import data_url_of_word
 
 Json = dict[str, Any]
 
-MODE: Literal["validation"] = "validation"
-TEXT = {"schema": {"type": "string"}}
-
 
 @dataclass(frozen=True)
 class Operation:
     path: str
     work: Callable[[Channel], Awaitable[None]]
     body: type | None = None
-    reply: type | None = None  # None: plain text.
+    reply: type | None = None  # Without one, the reply is plain text.
     streams: bool = False
 
     @property
-    def method(self) -> str:
-        return "POST" if self.body else "GET"
+    def methods(self) -> list[str]:
+        return ["POST" if self.body else "GET"]
 
 
-def document(operations: Sequence[Operation], model: str, takes_images: bool) -> Json:
-    types = dict.fromkeys([ErrorReply, *(t for o in operations for t in (o.body, o.reply) if t)])
-    found, definitions = TypeAdapter.json_schemas(
-        [(kind, MODE, TypeAdapter(kind)) for kind in types],
-        ref_template="#/components/schemas/{model}",
-    )
-    schemas = {kind: {"schema": schema} for (kind, _), schema in found.items()}
+def document_route(operations: Sequence[Operation], model: str, takes_images: bool) -> Route:
+    """The first request builds the document, in a thread. FastAPI's route would block the loop."""
+    build = partial(_document, operations, model, takes_images)
+    built = cache(lambda: asyncio.create_task(asyncio.to_thread(build)))
+
+    async def serve(request: Request) -> JSONResponse:
+        return JSONResponse(await asyncio.shield(built()))
+
+    return Route("/openapi.json", serve)
+
+
+def _document(operations: Sequence[Operation], model: str, takes_images: bool) -> Json:
     examples = _examples(model, takes_images)
-    return {
-        "openapi": "3.1.0",
-        "info": {"title": "Lorascope", "version": version("lorascope")},
-        "paths": {
-            each.path.replace(":path", ""): {
-                each.method.lower(): _described(each, schemas, examples.get(each.path, {}), model)
-            }
-            for each in operations
-        },
-        "components": {
-            "schemas": definitions["$defs"],
-            "securitySchemes": {"key": {"type": "http", "scheme": "bearer"}},
-        },
-    }
+    routes = [_declared(each, examples.get(each.path, {}), model) for each in operations]
+    document = get_openapi(title="Lorascope", version=version("lorascope"), routes=routes)
+    # FastAPI adds its own validation error, which this server never sends.
+    for methods in document["paths"].values():
+        for operation in methods.values():
+            operation["responses"].pop("422", None)
+    for name in ("HTTPValidationError", "ValidationError"):
+        del document["components"]["schemas"][name]
+    return document
 
 
-def _described(operation: Operation, schemas: dict[Any, Json], examples: Json, model: str) -> Json:
-    reply = operation.reply
-    content = {"application/json": schemas[reply]} if reply else {"text/plain": TEXT}
+def _declared(operation: Operation, examples: Json, model: str) -> APIRoute:
+    """A route that only describes. It would read a body without a limit, so it is never served."""
+
+    def with_body(body: Any) -> None: ...
+    def with_model(model: str = Path(description="A model's name.", examples=[model])) -> None: ...
+
+    shown = Body(openapi_examples={name: {"value": value} for name, value in examples.items()})
+    with_body.__annotations__["body"] = Annotated[operation.body, shown]
+    without_body = with_model if "{model" in operation.path else lambda: None
     is_open = operation.path in OPEN_PATHS
-    statuses = {503} if is_open else {status for status, _ in STATUSES.values()}
-    failure = {"description": "An error.", "content": {"application/json": schemas[ErrorReply]}}
-    described: Json = {
-        "operationId": operation.work.__name__,
-        "summary": operation.work.__doc__,
-        "security": [] if is_open else [{"key": []}, {}],
-        "responses": {
-            "200": {
-                "description": "The reply.",
-                "content": content | ({"text/event-stream": {}} if operation.streams else {}),
-            },
-            **{str(status): failure for status in sorted(statuses)},
+    statuses = [503] if is_open else sorted({status for status, _ in STATUSES.values()})
+    content: Json = {} if operation.reply else {"text/plain": {"schema": {"type": "string"}}}
+    return APIRoute(
+        operation.path,
+        with_body if operation.body else without_body,
+        methods=operation.methods,
+        operation_id=operation.work.__name__,
+        summary=operation.work.__doc__,
+        dependencies=[] if is_open else [Depends(HTTPBearer(scheme_name="key"))],
+        openapi_extra={"security": [] if is_open else [{}]},  # A server may have no keys.
+        response_model=operation.reply,
+        response_class=JSONResponse if operation.reply else Response,
+        response_description="The reply.",
+        responses={
+            200: {"content": content | ({"text/event-stream": {}} if operation.streams else {})},
+            **{status: {"model": ErrorReply, "description": "An error."} for status in statuses},
         },
-    }
-    if operation.body:
-        shown = {"examples": {name: {"value": value} for name, value in examples.items()}}
-        body = {"application/json": schemas[operation.body] | shown}
-        described["requestBody"] = {"required": True, "content": body}
-    if "{model" in operation.path:
-        name = {"name": "model", "in": "path", "required": True, "example": model}
-        described["parameters"] = [name | TEXT]
-    return described
+    )
 
 
 def _examples(model: str, takes_images: bool) -> dict[str, Json]:
@@ -93,6 +99,9 @@ def _examples(model: str, takes_images: bool) -> dict[str, Json]:
         "required": ["city"],
         "additionalProperties": False,
     }
+    city_format = {"type": "json_schema", "json_schema": {"name": "city", "schema": city}}
+    tool = {"type": "function", "function": {"name": "get_weather", "parameters": city}}
+    choice = {"type": "function", "function": {"name": "get_weather"}}
 
     def chat(content: Any, **fields: Any) -> Json:
         messages = [{"role": "user", "content": content}]
@@ -103,18 +112,8 @@ def _examples(model: str, takes_images: bool) -> dict[str, Json]:
 
     chats = {
         "Text": chat("Say hello."),
-        "JSON": chat(
-            "Name a city in France.",
-            response_format={
-                "type": "json_schema",
-                "json_schema": {"name": "city", "schema": city},
-            },
-        ),
-        "A tool": chat(
-            "What is the weather in Paris?",
-            tools=[{"type": "function", "function": {"name": "get_weather", "parameters": city}}],
-            tool_choice={"type": "function", "function": {"name": "get_weather"}},
-        ),
+        "JSON": chat("Name a city in France.", response_format=city_format),
+        "A tool": chat("What is the weather in Paris?", tools=[tool], tool_choice=choice),
     }
     responses = {"Text": response("Say hello.")}
     if takes_images:
