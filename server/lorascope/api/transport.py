@@ -19,11 +19,11 @@ log = logging.getLogger(__name__)
 
 MAX_BODY_BYTES = 128 * MIB
 BODY_TIMEOUTS = 10  # A whole body may take this many times as long as a pause in it.
-QUIET_SECONDS = 10.0  # Proxies close a stream that says nothing for long.
+QUIET_SECONDS = 10.0  # Proxies close a stream that is idle for long.
 STREAM_HEADERS = {
     "content-type": "text/event-stream; charset=utf-8",
     "cache-control": "no-cache",
-    "x-accel-buffering": "no",  # Or nginx holds the tokens back.
+    "x-accel-buffering": "no",  # Without it, nginx holds the tokens back.
 }
 Headers = Mapping[str, str]
 
@@ -45,7 +45,7 @@ class Endpoint:
             try:
                 await work
             except asyncio.CancelledError:
-                if not watch.done() and not channel.has_begun:  # The server is out of patience.
+                if not watch.done() and not channel.has_begun:  # The shutdown has timed out.
                     raise NotReadyError("shutting down") from None
             finally:
                 watch.cancel()
@@ -70,7 +70,7 @@ class Channel:
         await self._has_body.wait()
         while (await self._receive())["type"] != "http.disconnect":
             pass
-        if self._is_answered:  # The server says so too once the reply is complete.
+        if self._is_answered:  # uvicorn also reports a disconnect once the reply is complete.
             await asyncio.Event().wait()
 
     async def read_body(self) -> bytes:

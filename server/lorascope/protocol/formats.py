@@ -1,23 +1,19 @@
 """The ways in which a request can ask for an answer of a certain form."""
 
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, ClassVar, Literal
 
-from pydantic import BeforeValidator, Field
+from pydantic import Field
 from pydantic_core import from_json
 
 from lorascope.core.errors import RequestError
 from lorascope.core.request import Constraint
-from lorascope.protocol.parsing import MAX_OBJECT_BYTES, Body, JsonObject, Refused
+from lorascope.protocol.parsing import MAX_OBJECT_BYTES, Body, JsonObject, Refused, or_text
 
 MAX_CHOICES_OF_TEXT = 4096
 ANY_OBJECT = {"type": "object"}
 
 Source = Annotated[str, Field(max_length=MAX_OBJECT_BYTES)]
 FormatType = Literal["text", "json_object", "json_schema"]
-
-
-def _parsed(value: Any) -> Any:
-    return from_json(value) if isinstance(value, str) else value
 
 
 class NamedSchema(Body):
@@ -52,7 +48,7 @@ class StructuredOutputs(Body):
         Refused(),
     )
 
-    json_: Annotated[JsonObject, BeforeValidator(_parsed)] | None = Field(None, alias="json")
+    json_: Annotated[JsonObject, or_text(JsonObject, from_json)] | None = Field(None, alias="json")
     json_object: bool = False
     regex: Source | None = None
     choice: list[Source] | None = Field(None, min_length=1, max_length=MAX_CHOICES_OF_TEXT)

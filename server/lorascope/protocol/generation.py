@@ -156,7 +156,7 @@ class GenerationRequest(Body):
             "stopping": Stopping(max_tokens, self.min_tokens, *stops, self.ignore_eos, guard),
             "choices": self._choices(max_tokens),
             "reporting": Reporting(top_logprobs, self._prompt_logprobs(top_logprobs), *shown),
-            "seed": None if self.seed == -1 else self.seed,  # As in vLLM.
+            "seed": None if self.seed == -1 else self.seed,  # vLLM reads -1 as no seed.
             "priority": self.priority,
             "cache_salt": self.cache_salt or None,
         }

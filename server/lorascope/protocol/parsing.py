@@ -37,7 +37,7 @@ class Body(BaseModel):
 
     model_config = ConfigDict(extra="allow", allow_inf_nan=False)
 
-    hints: ClassVar[frozenset[str]] = frozenset()  # Accepted, and without effect on the answer.
+    hints: ClassVar[frozenset[str]] = frozenset()  # These are accepted, and have no effect.
     refused: ClassVar[Mapping[str, Refused]] = {}
 
     @model_validator(mode="before")

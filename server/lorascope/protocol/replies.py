@@ -9,7 +9,15 @@ from typing import Any, NotRequired
 
 from typing_extensions import TypedDict
 
-from lorascope.core.output import CallPiece, Logprob, Output, PromptScores, Reply, Usage
+from lorascope.core.output import (
+    CallPiece,
+    FinishReason,
+    Logprob,
+    Output,
+    PromptScores,
+    Reply,
+    Usage,
+)
 from lorascope.protocol.generation import StreamOptions
 
 Event = Mapping[str, Any]
@@ -35,6 +43,11 @@ class Envelope(TypedDict):
     created: int
     model: str
     system_fingerprint: str | None
+
+
+class Finish(TypedDict):
+    finish_reason: FinishReason | None
+    stop_reason: NotRequired[str | int]
 
 
 class TokenLogprob(TypedDict):
@@ -94,13 +107,23 @@ def usage_of(usage: Usage) -> CompletionUsage:
     }
 
 
+def finish_of(output: Output) -> Finish:
+    if output.stop_reason is None:
+        return {"finish_reason": output.finish_reason}
+    return {"finish_reason": output.finish_reason, "stop_reason": output.stop_reason}
+
+
+def token_text(token: bytes) -> str:
+    return token.decode(errors="replace")
+
+
 def finite(logprob: float) -> float:
     return logprob if logprob > IMPOSSIBLE else IMPOSSIBLE
 
 
 def token_logprobs(logprobs: Sequence[Logprob]) -> list[TokenLogprob]:
     def one(logprob: Logprob) -> TokenLogprob:
-        text = logprob.token.decode(errors="replace")
+        text = token_text(logprob.token)
         return {"token": text, "logprob": finite(logprob.value), "bytes": list(logprob.token)}
 
     return [{**one(step), "top_logprobs": list(map(one, step.alternatives))} for step in logprobs]
@@ -114,15 +137,12 @@ async def prompt_logprobs(reply: Reply, output: Output) -> PromptLogprobs | None
 
 
 def _ranked(logprobs: PromptScores, token_bytes: Callable[[int], bytes]) -> PromptLogprobs:
-    spell = cache(lambda token: token_bytes(token).decode(errors="replace"))
-    scored: PromptLogprobs = [
-        {
-            str(token): {"logprob": finite(value), "rank": rank, "decoded_token": spell(token)}
-            for token, (value, rank) in candidates.items()
-        }
-        for candidates in logprobs
-    ]
-    return [None, *scored]
+    text_of = cache(lambda token: token_text(token_bytes(token)))
+
+    def one(token: int, value: float, rank: int) -> RankedToken:
+        return {"logprob": finite(value), "rank": rank, "decoded_token": text_of(token)}
+
+    return [None, *({str(token): one(token, *top[token]) for token in top} for top in logprobs)]
 
 
 def call_id(reply: Reply, output: Output, piece: CallPiece) -> str:

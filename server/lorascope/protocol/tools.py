@@ -1,15 +1,13 @@
-"""Tools, calls and results, as chat and responses both have them."""
+"""The tools that a request offers, as chat and responses both have them."""
 
 import json
-from collections.abc import Iterable, Sequence
-from contextlib import suppress
-from itertools import groupby
-from typing import Annotated, Any, Literal
+from collections.abc import Sequence
+from typing import Annotated, Literal
 
-from pydantic import Field, TypeAdapter
+from pydantic import Field
 
 from lorascope.core.errors import RequestError, quoted
-from lorascope.core.request import Message, Tool, ToolCall, ToolUse
+from lorascope.core.request import Tool, ToolUse
 from lorascope.core.units import format_bytes
 from lorascope.protocol.parsing import MAX_OBJECT_BYTES, Body, JsonObject
 
@@ -18,8 +16,6 @@ MAX_TOOLS_BYTES = 2 * MAX_OBJECT_BYTES
 
 Mode = Literal["none", "auto", "required"]
 ToolName = Annotated[str, Field(pattern=r"^[A-Za-z0-9_.:/-]{1,128}$")]
-CallId = Annotated[str, Field(max_length=256)]
-ARGUMENTS: TypeAdapter[dict[str, Any]] = TypeAdapter(JsonObject)
 
 
 class Function(Body):
@@ -30,13 +26,6 @@ class Function(Body):
 
     def to_core(self) -> Tool:
         return Tool(self.name, self.description, self.parameters, self.strict)
-
-
-def past_call(call_id: str, name: str, arguments: str) -> ToolCall:
-    """Templates take arguments as an object. What a model got wrong stays a text."""
-    with suppress(ValueError):
-        return ToolCall(call_id, name, ARGUMENTS.validate_json(arguments or "{}"), len(arguments))
-    return ToolCall(call_id, name, arguments, len(arguments))
 
 
 def tool_use(
@@ -58,15 +47,3 @@ def tool_use(
         raise RequestError("tool_choice requires a call, but of no tool: add one.", "tool_choice")
     offered = tuple(tools.values())
     return ToolUse(offered, () if mode == "none" else allowed, mode == "required", is_parallel)
-
-
-def with_results_in_order(messages: Iterable[Message]) -> tuple[Message, ...]:
-    """Few templates write a call's id, so a result is known by its place alone."""
-    ordered: list[Message] = []
-    for is_result, group in groupby(messages, lambda message: message.role == "tool"):
-        turns = list(group)
-        if is_result and ordered:
-            places: dict[str | None, int] = {c.id: n for n, c in enumerate(ordered[-1].calls)}
-            turns.sort(key=lambda result: places.get(result.call_id, len(places)))
-        ordered += turns
-    return tuple(ordered)

@@ -5,7 +5,7 @@ from typing import Any, Literal, NotRequired
 
 from typing_extensions import TypedDict
 
-from lorascope.core.output import CallPiece, FinishReason, Output, Reply
+from lorascope.core.output import CallPiece, Output, Reply
 from lorascope.protocol import replies
 from lorascope.protocol.chat.request import ChatRequest
 from lorascope.protocol.replies import Event
@@ -34,11 +34,9 @@ class ChatLogprobs(TypedDict):
     refusal: None
 
 
-class ChoiceState(TypedDict):
+class ChoiceState(replies.Finish):
     index: int
     logprobs: ChatLogprobs | None
-    finish_reason: FinishReason | None
-    stop_reason: NotRequired[str | int]
 
 
 class ChatChoice(ChoiceState):
@@ -73,7 +71,7 @@ async def _bodies(reply: Reply, request: ChatRequest) -> AsyncIterator[Event]:
     calling: set[int] = set()
     async for output in reply.outputs:
         delta: dict[str, Any] = {"content": output.text}
-        if output.index not in begun:  # With the first token, so that clients time that honestly.
+        if output.index not in begun:  # Sent earlier, the role would pass for the first token.
             delta = {"role": "assistant", "content": request.echoed_text + output.text}
             begun.add(output.index)
         if output.calls:
@@ -81,7 +79,7 @@ async def _bodies(reply: Reply, request: ChatRequest) -> AsyncIterator[Event]:
             delta["tool_calls"] = [_call_delta(reply, output, piece) for piece in output.calls]
         may_call = output.index in calling or (request.tools and not output.finish_reason)
         if may_call and not delta["content"]:
-            del delta["content"]  # So that it adds up to null beside calls.
+            del delta["content"]  # The joined content must be null beside calls.
         scores = None if output.index else await replies.prompt_logprobs(reply, output)
         choices = [{**_state(output, request), "delta": delta}]
         yield {"choices": choices, "prompt_logprobs": scores} if scores else {"choices": choices}
@@ -111,11 +109,5 @@ def _call_delta(reply: Reply, output: Output, piece: CallPiece) -> Event:
 
 def _state(output: Output, request: ChatRequest) -> ChoiceState:
     logprobs: ChatLogprobs = {"content": replies.token_logprobs(output.logprobs), "refusal": None}
-    state: ChoiceState = {
-        "index": output.index,
-        "logprobs": logprobs if request.logprobs else None,
-        "finish_reason": output.finish_reason,
-    }
-    if output.stop_reason is not None:
-        state["stop_reason"] = output.stop_reason
-    return state
+    shown = logprobs if request.logprobs else None
+    return {"index": output.index, "logprobs": shown, **replies.finish_of(output)}

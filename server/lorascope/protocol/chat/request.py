@@ -8,19 +8,10 @@ from lorascope.core.errors import RequestError, UnsupportedError
 from lorascope.core.request import Chat, Detail, Ending, ImageRef, Message, Role, ToolUse
 from lorascope.protocol.formats import ResponseFormat
 from lorascope.protocol.generation import ChoicesRequest, TokenCount, TopLogprobs
+from lorascope.protocol.history import MAX_MESSAGES, MAX_PARTS, CallId, order_results, past_call
 from lorascope.protocol.parsing import Body, JsonObject, Refused, or_text
-from lorascope.protocol.tools import (
-    MAX_TOOLS,
-    CallId,
-    Function,
-    ToolName,
-    past_call,
-    tool_use,
-    with_results_in_order,
-)
+from lorascope.protocol.tools import MAX_TOOLS, Function, ToolName, tool_use
 
-MAX_MESSAGES = 4096
-MAX_PARTS = 4096
 USE_TOOLS = "send tools, tool_choice and tool messages instead"
 
 
@@ -156,14 +147,12 @@ class ChatRequest(ChoicesRequest):
             self.response_format.to_core(),
             tools,
         )
-        variables = self.chat_template_kwargs
-        return Chat(
-            with_results_in_order(messages), self._ending(), "messages", variables, **shared
-        )
+        turns = order_results(messages)
+        return Chat(turns, self._ending(), "messages", self.chat_template_kwargs, **shared)
 
     @property
     def echoed_text(self) -> str:
-        """As in vLLM, the last message, if the answer belongs to the same speaker."""
+        """As in vLLM, `echo` repeats the last message if the answer has the same speaker."""
         last = self.messages[-1]
         is_echoed = self.echo and (last.role == "assistant" or self._ending() != "answer")
         return "".join(part.text or "" for part in last.content) if is_echoed else ""

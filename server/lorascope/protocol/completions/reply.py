@@ -7,8 +7,7 @@ from typing import NotRequired
 
 from typing_extensions import TypedDict
 
-from lorascope.core.output import FinishReason, Logprob, Output, PromptReport, Reply
-from lorascope.core.prompt import Prompt
+from lorascope.core.output import Logprob, Output, PromptScores, Reply
 from lorascope.protocol import replies
 from lorascope.protocol.completions.request import CompletionRequest
 
@@ -20,12 +19,10 @@ class TextLogprobs(TypedDict):
     text_offset: list[int]
 
 
-class TextChoice(TypedDict):
+class TextChoice(replies.Finish):
     index: int
     text: str
     logprobs: TextLogprobs | None
-    finish_reason: FinishReason | None
-    stop_reason: NotRequired[str | int]
     prompt_logprobs: NotRequired[replies.PromptLogprobs]
 
 
@@ -42,12 +39,8 @@ async def completion(reply: Reply, request: CompletionRequest) -> TextCompletion
 
 def chunks(reply: Reply, request: CompletionRequest) -> AsyncIterator[replies.Event]:
     envelope, writer = replies.envelope(reply, "cmpl", "text_completion"), _Writer(reply, request)
-
-    async def bodies() -> AsyncIterator[dict[str, list[TextChoice]]]:
-        async for output in reply.outputs:
-            yield {"choices": [await writer.choice(output)]}
-
-    return replies.enveloped(bodies(), envelope, reply.usage, request.stream_options)
+    bodies = ({"choices": [await writer.choice(output)]} async for output in reply.outputs)
+    return replies.enveloped(bodies, envelope, reply.usage, request.stream_options)
 
 
 class _Offset:
@@ -67,64 +60,52 @@ class _Writer:
     def __init__(self, reply: Reply, request: CompletionRequest) -> None:
         self._reply = reply
         self._request = request
-        self._offsets: dict[int, _Offset] = {}  # Of each choice that has begun.
+        self._offsets: dict[int, _Offset] = {}  # Each choice that has begun has one.
 
     async def choice(self, output: Output) -> TextChoice:
         request, prompt = self._request, self._reply.prompts[output.index // self._request.n]
         is_echoed = request.echo and output.index not in self._offsets
-        self._offsets.setdefault(output.index, _Offset())
+        offset = self._offsets.setdefault(output.index, _Offset())
         choice: TextChoice = {
             "index": output.index,
             "text": prompt.text + output.text if is_echoed else output.text,
             "logprobs": None,
-            "finish_reason": output.finish_reason,
+            **replies.finish_of(output),
         }
         if request.logprobs is not None and is_echoed and output.prompt:
-            steps = await asyncio.to_thread(_prompt_steps, self._reply, prompt, output.prompt)
+            steps = await asyncio.to_thread(self._scored, prompt.ids, output.prompt.logprobs or ())
             steps += output.logprobs
-            choice["logprobs"] = await asyncio.to_thread(self._logprobs, output.index, steps)
+            first = self._reply.token_bytes(prompt.ids[0])
+            choice["logprobs"] = await asyncio.to_thread(_logprobs, steps, offset, [first])
         elif request.logprobs is not None:
-            choice["logprobs"] = self._logprobs(output.index, output.logprobs)
-        if output.stop_reason is not None:
-            choice["stop_reason"] = output.stop_reason
-        scores = request.prompt_logprobs is not None and await replies.prompt_logprobs(
-            self._reply, output
-        )
-        if scores:
+            choice["logprobs"] = _logprobs(output.logprobs, offset)
+        is_scored = request.prompt_logprobs is not None
+        if is_scored and (scores := await replies.prompt_logprobs(self._reply, output)):
             choice["prompt_logprobs"] = scores
         return choice
 
-    def _logprobs(self, index: int, steps: Sequence[Logprob | bytes]) -> TextLogprobs:
-        """A token without a log-probability is given as its bytes."""
-        table: TextLogprobs = {
-            "tokens": [],
-            "token_logprobs": [],
-            "top_logprobs": [],
-            "text_offset": [],
-        }
-        for step in steps:
-            token = step if isinstance(step, bytes) else step.token
-            table["tokens"].append(_text(token))
-            table["text_offset"].append(self._offsets[index].pass_over(token))
-            if isinstance(step, bytes):
-                table["token_logprobs"].append(None)
-                table["top_logprobs"].append(None)
-            else:
-                top = reversed([*step.alternatives, step])  # Of equal texts, the likeliest wins.
-                table["token_logprobs"].append(replies.finite(step.value))
-                table["top_logprobs"].append({_text(r.token): replies.finite(r.value) for r in top})
-        return table
+    def _scored(self, ids: Sequence[int], scores: PromptScores) -> list[Logprob]:
+        bytes_of, steps = self._reply.token_bytes, []
+        for token, candidates in zip(ids[1:], scores, strict=True):
+            ranked = sorted(candidates, key=lambda other: candidates[other][1])
+            top = tuple(Logprob(bytes_of(other), candidates[other][0]) for other in ranked)
+            steps.append(Logprob(bytes_of(token), candidates[token][0], top))
+        return steps
 
 
-def _prompt_steps(reply: Reply, prompt: Prompt, report: PromptReport) -> list[Logprob | bytes]:
-    spell, (first, *others) = reply.token_bytes, prompt.ids
-    steps: list[Logprob | bytes] = [spell(first)]
-    for token, candidates in zip(others, report.logprobs or (), strict=True):
-        ranked = sorted(candidates, key=lambda other: candidates[other][1])
-        top = tuple(Logprob(spell(other), candidates[other][0]) for other in ranked)
-        steps.append(Logprob(spell(token), candidates[token][0], top))
-    return steps
+def _logprobs(
+    steps: Sequence[Logprob], offset: _Offset, unscored: Sequence[bytes] = ()
+) -> TextLogprobs:
+    """The unscored tokens come first: nothing predicts the start of a prompt."""
+    tokens, nulls = [*unscored, *(step.token for step in steps)], [None] * len(unscored)
+    return {
+        "tokens": list(map(replies.token_text, tokens)),
+        "token_logprobs": [*nulls, *(replies.finite(step.value) for step in steps)],
+        "top_logprobs": [*nulls, *map(_top_logprobs, steps)],
+        "text_offset": list(map(offset.pass_over, tokens)),
+    }
 
 
-def _text(token: bytes) -> str:
-    return token.decode(errors="replace")
+def _top_logprobs(step: Logprob) -> dict[str, float]:
+    top = reversed([*step.alternatives, step])  # Of tokens with the same text, the likeliest wins.
+    return {replies.token_text(each.token): replies.finite(each.value) for each in top}

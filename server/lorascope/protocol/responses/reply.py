@@ -94,10 +94,6 @@ class _Writer:
         self._items = self.response["output"]
         self._unsent: tuple[Logprob, ...] = ()
 
-    @property
-    def _is_in_text(self) -> bool:
-        return bool(self._items) and self._items[-1]["type"] == "message"
-
     async def events(self) -> AsyncIterator[Event]:
         response = self.response
         yield self._event("created", response=response)
@@ -115,10 +111,10 @@ class _Writer:
         yield self._event(response["status"], response=response)
 
     def _follow(self, output: Output) -> Iterator[Event]:
-        is_empty = output.finish_reason and not self._items and not output.calls
         self._unsent += output.logprobs  # A token may come before its text does.
-        ends_text = output.finish_reason and self._unsent and not output.calls and self._is_in_text
-        if output.text or is_empty or ends_text:
+        is_in_text = self._items and self._items[-1]["type"] == "message"
+        owes_text = not self._items or (is_in_text and self._unsent)
+        if output.text or (output.finish_reason and not output.calls and owes_text):
             yield from self._add_text(output)
         for piece in output.calls:
             yield from self._add_call(output, piece)
@@ -134,19 +130,11 @@ class _Writer:
     def _add_text(self, output: Output) -> Iterator[Event]:
         """An answer's text always comes before its calls."""
         if not self._items:
-            self._part: OutputText = {
-                "type": "output_text",
-                "text": "",
-                "annotations": [],
-                "logprobs": [],
-            }
-            message: OutputMessage = {
-                "type": "message",
-                "id": f"msg_{self._reply.id}",
-                "status": "in_progress",
-                "role": "assistant",
-                "content": [],
-            }
+            self._part = OutputText(type="output_text", text="", annotations=[], logprobs=[])
+            message_id = f"msg_{self._reply.id}"
+            message = OutputMessage(
+                type="message", id=message_id, status="in_progress", role="assistant", content=[]
+            )
             yield from self._open_item(message)
             message["content"].append(self._part)
             yield self._in_item("content_part.added", content_index=0, part=self._part)

@@ -7,19 +7,11 @@ from typing import Annotated, ClassVar, Literal
 from pydantic import Field
 
 from lorascope.core.request import Chat, Detail, ImageRef, Message, ToolUse
-from lorascope.protocol.chat.request import MAX_MESSAGES, MAX_PARTS
 from lorascope.protocol.formats import FormatType, NamedSchema
 from lorascope.protocol.generation import GenerationRequest, TokenCount, TopLogprobs
+from lorascope.protocol.history import MAX_MESSAGES, MAX_PARTS, CallId, order_results, past_call
 from lorascope.protocol.parsing import Body, JsonObject, Refused, or_text
-from lorascope.protocol.tools import (
-    MAX_TOOLS,
-    CallId,
-    Function,
-    ToolName,
-    past_call,
-    tool_use,
-    with_results_in_order,
-)
+from lorascope.protocol.tools import MAX_TOOLS, Function, ToolName, tool_use
 
 STATELESS = "this server stores nothing, so send the whole conversation in input"
 LOGPROBS = "message.output_text.logprobs"
@@ -151,7 +143,7 @@ class ResponsesRequest(GenerationRequest):
             self.text.format.constraint(self.text.format.type, "text.format"),
             tools,
         )
-        messages = with_results_in_order(_as_turns(self._items()))
+        messages = order_results(_as_turns(self._items()))
         return Chat(messages, "answer", "input", self.chat_template_kwargs, **shared)
 
     def _items(self) -> Iterator[Message]:
