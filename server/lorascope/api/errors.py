@@ -4,9 +4,9 @@ from fastapi import Request
 from fastapi.responses import JSONResponse
 from starlette.exceptions import HTTPException
 from starlette.types import Scope
-from typing_extensions import TypedDict
 
 from lorascope.core import errors
+from lorascope.protocol.described import Described
 
 # The SDK retries 409 and every 5xx, so "unsupported" and "conflict" are 400.
 STATUSES: dict[type[Exception], tuple[int, str | None]] = {
@@ -31,15 +31,22 @@ STATUSES: dict[type[Exception], tuple[int, str | None]] = {
 RECORD = "lorascope.record"  # The key of a request's `RequestRecord` in its scope.
 
 
-class ErrorDetail(TypedDict):
+class ErrorDetail(Described):
     message: str
+    """What went wrong and, where possible, what to do about it."""
     type: str
+    """`invalid_request_error` for a status below 500, and otherwise `server_error`."""
     param: str | None
+    """The path of the field at fault, such as `messages[0].content`, if there is one."""
     code: str | None
+    """A fixed name for the kind of error, such as `context_length_exceeded`, if it has one."""
 
 
-class ErrorReply(TypedDict):
+class ErrorReply(Described):
+    """The body of every error. A stream that fails midway sends it as its last event."""
+
     error: ErrorDetail
+    """The first fault that was found."""
 
 
 def report(error: Exception, scope: Scope) -> tuple[int, ErrorReply]:

@@ -61,11 +61,12 @@ def _document(operations: Sequence[Operation], model: str, takes_images: bool) -
 
 def _declared(operation: Operation, examples: Json, model: str) -> APIRoute:
     """A route that only describes. It would read a body without a limit, so it is never served."""
+    name = Path(description="A name from `/v1/models`.", openapi_examples={model: {"value": model}})
 
+    def with_model(model: str = name) -> None: ...
     def with_body(body: Any) -> None: ...
-    def with_model(model: str = Path(description="A model's name.", examples=[model])) -> None: ...
 
-    shown = Body(openapi_examples={name: {"value": value} for name, value in examples.items()})
+    shown = Body(openapi_examples={title: {"value": value} for title, value in examples.items()})
     with_body.__annotations__["body"] = Annotated[operation.body, shown]
     without_body = with_model if "{model" in operation.path else lambda: None
     is_open = operation.path in OPEN_PATHS

@@ -20,7 +20,10 @@ class NamedSchema(Body):
     hints = frozenset({"name", "description"})
 
     schema_: JsonObject = Field(ANY_OBJECT, alias="schema")
+    """The JSON Schema that the answer must fit, of up to 256 KiB and 64 levels. The model does not
+    see it, so say in the prompt what you want."""
     strict: bool = False
+    """If true, a keyword that cannot be enforced is a 400. Otherwise it is skipped."""
 
     def constraint(self, kind: FormatType, param: str) -> Constraint | None:
         schema = self.schema_ if kind == "json_schema" else ANY_OBJECT
@@ -29,7 +32,9 @@ class NamedSchema(Body):
 
 class ResponseFormat(Body):
     type: FormatType
+    """Free text, any JSON object, or JSON that fits `json_schema`."""
     json_schema: NamedSchema | None = None
+    """The schema, which the type `json_schema` requires."""
 
     def to_core(self) -> Constraint | None:
         param = "response_format"
@@ -38,7 +43,7 @@ class ResponseFormat(Body):
 
 
 class StructuredOutputs(Body):
-    """vLLM's own field."""
+    """A format that is enforced token by token. Give at most one of these fields."""
 
     refused: ClassVar = dict.fromkeys(
         (
@@ -49,10 +54,15 @@ class StructuredOutputs(Body):
     )
 
     json_: Annotated[JsonObject, or_text(JsonObject, from_json)] | None = Field(None, alias="json")
+    """A JSON Schema, as an object or a string. A keyword that cannot be enforced is a 400."""
     json_object: bool = False
+    """If true, the answer is a JSON object of any shape."""
     regex: Source | None = None
+    """A regular expression that the whole answer must match."""
     choice: list[Source] | None = Field(None, min_length=1, max_length=MAX_CHOICES_OF_TEXT)
+    """The answer is exactly one of these strings, which may have 256 Ki characters in all."""
     grammar: Source | None = None
+    """A grammar in GBNF or Lark that the answer must follow."""
 
     def to_core(self) -> list[Constraint]:
         param = "structured_outputs"

@@ -49,13 +49,18 @@ class StreamOptions(Body):
     hints = frozenset({"include_obfuscation"})
 
     include_usage: bool = False
+    """If true, the stream ends with a chunk that has `usage` and no choices."""
     continuous_usage_stats: bool = False
+    """With `include_usage`, every chunk has the counts so far."""
 
 
 class RepetitionDetection(Body):
     min_pattern_size: int = Field(1, ge=0, le=MAX_LOOP_SIZE)
+    """The length in tokens of the shortest pattern to look for."""
     max_pattern_size: int = Field(ge=1, le=MAX_LOOP_SIZE)
+    """The length in tokens of the longest pattern to look for."""
     min_count: int = Field(ge=2, le=MAX_LOOP_SIZE)
+    """How many times in a row a pattern must occur to end the answer."""
 
     def to_core(self) -> LoopGuard:
         return LoopGuard(self.min_pattern_size, self.max_pattern_size, self.min_count)
@@ -79,31 +84,62 @@ class GenerationRequest(Body):
     }
 
     model: str | None = None
+    """An adapter or the base model, as `/v1/models` names them. By default the base answers."""
     stream: bool = False
+    """If true, the reply is sent as server-sent events while it is generated."""
     stream_options: StreamOptions = StreamOptions()
+    """How a chat or completion stream reports usage. It has no effect on other replies."""
     temperature: float | None = Field(None, ge=0, le=2)
+    """How random the sampling is; 0 always takes the likeliest token. The default is the
+    model's."""
     top_p: Probability | None = None
+    """Samples among the likeliest tokens that add up to this probability. The default is the
+    model's."""
     top_k: int | None = Field(None, ge=-1, lt=2**31)
+    """Samples among this many of the likeliest tokens; 0 and -1 mean all. The default is the
+    model's."""
     min_p: Probability | None = None
+    """Drops tokens whose probability is below this fraction of the likeliest one's. The default is
+    the model's."""
     presence_penalty: Penalty | None = None
+    """Subtracted once from the logit of each token that is already in the answer."""
     frequency_penalty: Penalty | None = None
+    """Subtracted from a token's logit for each time that it is already in the answer."""
     repetition_penalty: float | None = Field(None, ge=0.01, le=100)
+    """Above 1, tokens that are in the prompt or the answer become less likely. The default is the
+    model's."""
     seed: int | None = Field(None, ge=-(2**63), lt=2**63 - MAX_CHOICES)
+    """Seeds the sampling, and each further choice uses the next number. -1 means no seed."""
     logit_bias: dict[TokenId, Annotated[float, Field(ge=-100, le=100)]] = Field(
         {}, max_length=MAX_LISTED_TOKENS
     )
+    """For each token id, a number that is added to its logit."""
     allowed_token_ids: list[TokenId] = Field([], max_length=MAX_LISTED_TOKENS)
+    """The only tokens that the answer may use. An empty list allows all."""
     bad_words: Phrases = []
+    """Words that the model may not write, of 1024 characters in all."""
     min_tokens: int = Field(0, ge=0, lt=2**31)
+    """No stop token or stop string ends the answer before it has this many tokens."""
     stop: Annotated[Phrases, or_text(Phrases, lambda text: [text])] = []
+    """Strings that end the answer, besides the model's own stops. They do not apply where a grammar
+    dictates tool calls."""
     stop_token_ids: list[TokenId] = Field([], max_length=MAX_LISTED_TOKENS)
+    """Tokens that end the answer, besides the model's own end tokens."""
     include_stop_str_in_output: bool = False
+    """If true, the text keeps the `stop` string that ended it."""
     ignore_eos: bool = False
+    """If true, the model's own stops and `--stop-loops` do not end the answer. Yours still do."""
     skip_special_tokens: bool = True
+    """If false, special tokens that the model writes appear in the text."""
     structured_outputs: StructuredOutputs = StructuredOutputs()
+    """Holds the answer to a schema, regex, choice or grammar. A request may have only one
+    format."""
     repetition_detection: RepetitionDetection | None = None
+    """Ends an answer whose last tokens are one pattern over and over, as if by length."""
     priority: int = Field(0, ge=-(2**31), lt=2**31)
+    """Lower numbers run first. Any value but 0 needs `--scheduling-policy priority`."""
     cache_salt: str | None = Field(None, max_length=MAX_STOP_LENGTH)
+    """Only requests with the same salt share entries of the prefix cache."""
 
     @field_validator("logit_bias", mode="before")
     @classmethod
@@ -191,11 +227,21 @@ class ChoicesRequest(GenerationRequest):
     """What chat and completions add: several choices, a search for the best, and scoring."""
 
     n: int = Field(1, ge=1, le=MAX_CHOICES)
+    """How many choices each prompt gets. A request may have 128 in all."""
     best_of: int | None = Field(None, ge=1, le=MAX_CHOICES)
+    """The number of beams, from `n`, the default, to 10. Above `n` it needs `use_beam_search`."""
     use_beam_search: bool = False
+    """If true, the choices are the `n` best beams. Sampling settings then have no effect, and
+    penalties, biases and formats are refused."""
     length_penalty: float = Field(1, ge=-10, le=10)
+    """Beams are ranked by their total logprob over their length to this power. Any value but 1
+    needs `use_beam_search`."""
     echo: bool = False
+    """If true, the text starts with a completion's prompt, or with a chat's last message if the
+    answer continues it. With `logprobs`, the prompt is scored too."""
     prompt_logprobs: TopLogprobs | None = None
+    """Scores each prompt token from the second on, with this many top logprobs. Such a request
+    reads nothing from the prefix cache."""
 
     def _prompt_logprobs(self, top_logprobs: int | None) -> int | None:
         return top_logprobs if self.echo and self.prompt_logprobs is None else self.prompt_logprobs

@@ -5,9 +5,9 @@ from dataclasses import asdict
 from typing import Literal, cast
 
 from pydantic import Field
-from typing_extensions import TypedDict
 
 from lorascope.core.models import ServedModel
+from lorascope.protocol.described import Described
 from lorascope.protocol.parsing import Body
 
 MAX_PATH_LENGTH = 4096
@@ -15,38 +15,58 @@ MAX_PATH_LENGTH = 4096
 
 class UnloadRequest(Body):
     lora_name: str
+    """The adapter's name, which requests give as `model`."""
 
 
 class LoadRequest(UnloadRequest):
     lora_path: str = Field(min_length=1, max_length=MAX_PATH_LENGTH)
+    """The adapter's folder. It must be inside a `--lora-dir`, and may be relative to it."""
     load_inplace: bool = False
+    """If true, the adapter may take its name from one that came from another folder."""
     base_model_name: str | None = None
+    """If given, the request is refused unless this names the server's base model."""
 
 
-class Changes(TypedDict):
+class Changes(Described):
     """What an adapter changes, under the keys of `lorascope check --json`."""
 
     kind: str
+    """The fine-tuning method, such as `LoRA` or `DoRA`."""
     rank: int
+    """The largest rank that is served, or 0 if the adapter has no low-rank part."""
     tensors: dict[str, int]
+    """The number of tensors for each of `language`, `embedding`, `head`, `tower`, `projector` and
+    `other`."""
     own: list[str]
+    """Which of `chat template`, `end token` and `image size` differ from the base model's."""
 
 
-class ModelCard(TypedDict):
+class ModelCard(Described):
     id: str
+    """The name to give as `model` in a request."""
     object: Literal["model"]
+    """Always `model`."""
     created: int
+    """When the server started, or when this version of the adapter was loaded, in Unix seconds."""
     owned_by: str
+    """Always `lorascope`."""
     root: str
+    """The path or repository that the model or adapter came from."""
     parent: str | None
+    """For an adapter, the base model's name. It is null for the base model."""
     max_model_len: int
+    """The context length: the most tokens that a prompt and its answer may have together."""
     digest: str | None
+    """A hash of the adapter's content. It is null for the base model."""
     changes: Changes | None
+    """What the adapter changes. It is null for the base model."""
 
 
-class ModelList(TypedDict):
+class ModelList(Described):
     object: Literal["list"]
+    """Always `list`."""
     data: list[ModelCard]
+    """Each name of the base model, and then the adapters, sorted by name."""
 
 
 def model_card(model: ServedModel) -> ModelCard:

@@ -35,7 +35,7 @@ class Refused:
 class Body(BaseModel):
     """A JSON object in which null means absent, and unknown keys are kept to be reported."""
 
-    model_config = ConfigDict(extra="allow", allow_inf_nan=False)
+    model_config = ConfigDict(extra="allow", allow_inf_nan=False, use_attribute_docstrings=True)
 
     hints: ClassVar[frozenset[str]] = frozenset()  # These are accepted, and have no effect.
     refused: ClassVar[Mapping[str, Refused]] = {}

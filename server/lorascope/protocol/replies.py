@@ -1,4 +1,4 @@
-"""What the replies of chat and completions share. Their types also make the OpenAPI document."""
+"""What the replies of chat and completions share."""
 
 import asyncio
 import time
@@ -6,8 +6,6 @@ from collections import defaultdict
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from functools import cache
 from typing import Any, NotRequired
-
-from typing_extensions import TypedDict
 
 from lorascope.core.output import (
     CallPiece,
@@ -18,6 +16,7 @@ from lorascope.core.output import (
     Reply,
     Usage,
 )
+from lorascope.protocol.described import Described
 from lorascope.protocol.generation import StreamOptions
 
 Event = Mapping[str, Any]
@@ -25,42 +24,63 @@ Event = Mapping[str, Any]
 IMPOSSIBLE = -9999.0  # JSON has no minus infinity.
 
 
-class PromptTokensDetails(TypedDict):
+class PromptTokensDetails(Described):
     cached_tokens: int
+    """How many prompt tokens were read from the prefix cache."""
     image_tokens: int
+    """How many prompt tokens stand for images."""
 
 
-class CompletionUsage(TypedDict):
+class CompletionUsage(Described):
     prompt_tokens: int
+    """The tokens of all prompts, images included. A prompt counts once, whatever `n` is."""
     completion_tokens: int
+    """The tokens of all choices together."""
     total_tokens: int
+    """The sum of `prompt_tokens` and `completion_tokens`."""
     prompt_tokens_details: PromptTokensDetails
+    """How much of the prompt was cached, and how much was images."""
 
 
-class Envelope(TypedDict):
+class Envelope(Described):
     id: str
+    """A unique id, which all chunks of a stream share."""
     object: str
+    """`chat.completion` or `text_completion`. A chat's chunks have `chat.completion.chunk`."""
     created: int
+    """When the reply began, in Unix seconds."""
     model: str
+    """The name of the adapter or base model that answered."""
     system_fingerprint: str | None
+    """The adapter's digest, as in `/v1/models`. It is null for the base model."""
 
 
-class Finish(TypedDict):
+class Finish(Described):
     finish_reason: FinishReason | None
+    """`length` after the token limit or a loop, `tool_calls` after calls, and otherwise `stop`. In
+    a stream it is null until the choice ends."""
     stop_reason: NotRequired[str | int]
+    """Your stop string or token id, or `repetition_detected`, if that ended the choice."""
 
 
-class TokenLogprob(TypedDict):
+class TokenLogprob(Described):
     token: str
+    """The token's text. A part of a character shows as U+FFFD."""
     logprob: float
+    """The natural logarithm of the token's probability, and never less than -9999."""
     bytes: list[int]
+    """The token's exact bytes, from which a split character can be joined."""
     top_logprobs: NotRequired[list["TokenLogprob"]]
+    """The likeliest tokens at this position, best first. Its own entries lack this field."""
 
 
-class RankedToken(TypedDict):
+class RankedToken(Described):
     logprob: float
+    """The natural logarithm of the token's probability, and never less than -9999."""
     rank: int
+    """The token's rank at this position, where 1 is the likeliest."""
     decoded_token: str
+    """The token's text. A part of a character shows as U+FFFD."""
 
 
 PromptLogprobs = list[dict[str, RankedToken] | None]  # Keyed by token id.
@@ -105,12 +125,6 @@ def usage_of(usage: Usage) -> CompletionUsage:
             "image_tokens": usage.image_tokens,
         },
     }
-
-
-def finish_of(output: Output) -> Finish:
-    if output.stop_reason is None:
-        return {"finish_reason": output.finish_reason}
-    return {"finish_reason": output.finish_reason, "stop_reason": output.stop_reason}
 
 
 def token_text(token: bytes) -> str:

@@ -20,9 +20,15 @@ ToolName = Annotated[str, Field(pattern=r"^[A-Za-z0-9_.:/-]{1,128}$")]
 
 class Function(Body):
     name: ToolName
+    """The name by which the model calls the function. No two tools may share one."""
     description: str | None = None
+    """What the function does, for the model to read."""
     parameters: JsonObject | None = None
+    """The JSON Schema of the arguments. It is enforced only where a grammar dictates the call, as
+    for a required one."""
     strict: bool = False
+    """If true, a keyword that cannot be enforced is a 400 where a grammar dictates the call.
+    Otherwise it is skipped."""
 
     def to_core(self) -> Tool:
         return Tool(self.name, self.description, self.parameters, self.strict)

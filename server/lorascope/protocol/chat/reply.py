@@ -3,50 +3,70 @@
 from collections.abc import AsyncIterator
 from typing import Any, Literal, NotRequired
 
-from typing_extensions import TypedDict
-
 from lorascope.core.output import CallPiece, Output, Reply
 from lorascope.protocol import replies
 from lorascope.protocol.chat.request import ChatRequest
+from lorascope.protocol.described import Described
 from lorascope.protocol.replies import Event
 
 
-class MadeFunctionCall(TypedDict):
+class MadeFunctionCall(Described):
     name: str
+    """The name of one of the request's tools."""
     arguments: str
+    """The arguments, as a string of JSON. They fit the schema only if a grammar dictated the call
+    and the answer was not cut short."""
 
 
-class MadeCall(TypedDict):
+class MadeCall(Described):
+    """A tool call that the model has made."""
+
     id: str
+    """The id to send back as `tool_call_id` with the result."""
     type: Literal["function"]
+    """Always `function`."""
     function: MadeFunctionCall
+    """The function to call, and its arguments."""
 
 
-class AnswerMessage(TypedDict):
+class AnswerMessage(Described):
     role: Literal["assistant"]
+    """Always `assistant`."""
     content: str | None
+    """The answer's text. It is null if the answer has tool calls and no text."""
     refusal: None
+    """Always null. If the model declines, it says so in `content`."""
     tool_calls: NotRequired[list[MadeCall]]
+    """The calls that the model made. The field is absent if it made none."""
 
 
-class ChatLogprobs(TypedDict):
+class ChatLogprobs(Described):
     content: list[replies.TokenLogprob]
+    """One entry for each token of the answer."""
     refusal: None
+    """Always null."""
 
 
 class ChoiceState(replies.Finish):
     index: int
+    """The number of this choice, from 0."""
     logprobs: ChatLogprobs | None
+    """The answer's logprobs, if the request had `"logprobs": true`."""
 
 
 class ChatChoice(ChoiceState):
     message: AnswerMessage
+    """The answer. In a stream, its pieces come as `delta` instead."""
 
 
 class ChatCompletion(replies.Envelope):
     choices: list[ChatChoice]
+    """The `n` answers, in the order of `index`."""
     usage: replies.CompletionUsage
+    """The token counts of the request."""
     prompt_logprobs: replies.PromptLogprobs | None
+    """If asked for, each prompt token and its top logprobs, keyed by token id. The first entry is
+    null, since nothing predicts the first token."""
 
 
 async def completion(reply: Reply, request: ChatRequest) -> ChatCompletion:
@@ -110,4 +130,7 @@ def _call_delta(reply: Reply, output: Output, piece: CallPiece) -> Event:
 def _state(output: Output, request: ChatRequest) -> ChoiceState:
     logprobs: ChatLogprobs = {"content": replies.token_logprobs(output.logprobs), "refusal": None}
     shown = logprobs if request.logprobs else None
-    return {"index": output.index, "logprobs": shown, **replies.finish_of(output)}
+    state = ChoiceState(index=output.index, logprobs=shown, finish_reason=output.finish_reason)
+    if output.stop_reason is not None:
+        state["stop_reason"] = output.stop_reason
+    return state

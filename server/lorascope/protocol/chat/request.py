@@ -17,16 +17,23 @@ USE_TOOLS = "send tools, tool_choice and tool messages instead"
 
 class ImageUrl(Body):
     url: str
+    """A `data:`, `http:` or `https:` URL, or a `file:` URL inside `--allowed-local-media-path`."""
     detail: Detail = "auto"
+    """`low` is the model's smallest size, `high` its own preprocessing, and `original` the same of
+    a full decode. `auto` is `--default-detail`, or less if only that fits."""
 
 
 class ContentPart(Body):
     hints = frozenset({"prompt_cache_breakpoint"})
 
     type: Literal["text", "image_url", "refusal"]
+    """The kind of part. The field of the same name holds its content."""
     text: str | None = None
+    """The part's text. It stays text even if it spells a control token."""
     refusal: str | None = None
+    """An earlier refusal, which the model reads as ordinary text."""
     image_url: Annotated[ImageUrl | None, or_text(ImageUrl, lambda url: {"url": url})] = None
+    """The image, as an object or as its URL alone."""
 
     def to_core(self, param: str) -> str | ImageRef:
         value: str | ImageUrl = self.require(self.type, param)
@@ -37,15 +44,22 @@ class CalledFunction(Body):
     hints = frozenset({"parsed_arguments"})  # The SDK's helpers add it.
 
     name: ToolName
+    """The name of the function that was called."""
     arguments: str = ""
+    """The arguments, as a string of JSON. If it holds no object, the template gets the string."""
 
 
 class PastCall(Body):
+    """A tool call that the model made in an earlier turn."""
+
     hints = frozenset({"index"})
 
     type: Literal["function"] = "function"
+    """Only function calls are supported."""
     id: CallId = ""
+    """The id that the result gives as `tool_call_id`."""
     function: CalledFunction
+    """The function that was called, and its arguments."""
 
 
 Parts = Annotated[list[ContentPart], Field(max_length=MAX_PARTS, fail_fast=True)]
@@ -56,10 +70,17 @@ class ChatMessage(Body):
     refused: ClassVar = {"audio": Refused(), "function_call": Refused(USE_TOOLS)}
 
     role: Literal["system", "developer", "user", "assistant", "tool", "function"]
+    """Who speaks. `developer` counts as `system`, and `function` is refused."""
     content: Annotated[Parts, or_text(Parts, lambda text: [{"type": "text", "text": text}])] = []
+    """A string, or text and image parts in the order that the prompt keeps. System and user
+    messages require it."""
     refusal: str | None = None
+    """An earlier refusal, which serves as the message's text if it has no content."""
     tool_calls: list[PastCall] = Field([], max_length=MAX_TOOLS, fail_fast=True)
+    """The calls that were made in this turn. Only an assistant's message may have them."""
     tool_call_id: CallId | None = None
+    """In a tool's message, the call that it answers. Results are put in the order of their
+    calls."""
 
     def to_core(self, param: str) -> Message:
         if self.role == "function":
@@ -78,18 +99,25 @@ class ChatMessage(Body):
 
 class FunctionTool(Body):
     type: Literal["function"] = "function"
+    """Only function tools are supported."""
     function: Function
+    """The function. In `tool_choice`, only its name counts."""
 
 
 class AllowedTools(Body):
     mode: Literal["auto", "required"]
+    """Whether the model may call one of these tools (`auto`) or must (`required`)."""
     tools: list[FunctionTool] = Field(max_length=MAX_TOOLS, fail_fast=True)
+    """The tools that may be called. Each must also be among the request's `tools`."""
 
 
 class ToolChoice(Body):
     type: Literal["none", "auto", "required", "function", "allowed_tools"] = "function"
+    """A mode, `function` for exactly one call of a named function, or `allowed_tools`."""
     function: Function | None = None
+    """For the type `function`, the function to call. Only its name counts."""
     allowed_tools: AllowedTools | None = None
+    """For the type `allowed_tools`, the tools that may be called. The prompt still lists all."""
 
     def to_core(self, functions: list[Function], is_parallel: bool) -> ToolUse:
         if self.type == "function":
@@ -108,6 +136,9 @@ Messages = Annotated[
 
 
 class ChatRequest(ChoicesRequest):
+    """A chat. A null counts as absent, and unknown fields are accepted and named in the
+    `x-lorascope-ignored-fields` header."""
+
     hints = ChoicesRequest.hints | {"prediction"}
     refused: ClassVar = ChoicesRequest.refused | {
         "audio": Refused(),
@@ -121,19 +152,34 @@ class ChatRequest(ChoicesRequest):
     }
 
     messages: Messages
+    """The conversation so far, oldest first. The model's or adapter's template makes the prompt."""
     max_tokens: TokenCount | None = None
+    """The most tokens that each choice may have. The default is the model's own limit, or else what
+    is left of the context."""
     max_completion_tokens: TokenCount | None = None
+    """The same as `max_tokens`, which it overrides."""
     logprobs: bool = False
+    """If true, the reply has the logprob of each token of the answer."""
     top_logprobs: TopLogprobs = 0
+    """How many of the likeliest tokens to report at each position. It needs `logprobs`."""
     response_format: ResponseFormat = ResponseFormat(type="text")
+    """Holds the answer to JSON, token by token. It cannot be combined with `min_tokens`,
+    `ignore_eos`, `allowed_token_ids`, `bad_words` or beam search."""
     tools: list[FunctionTool] = Field([], max_length=MAX_TOOLS, fail_fast=True)
+    """The functions that the prompt offers to the model, of 512 KiB in all."""
     tool_choice: Annotated[ToolChoice, or_text(ToolChoice, lambda mode: {"type": mode})] = (
         ToolChoice(type="auto")
     )
+    """`none`, `auto`, `required`, or an object that names tools. `auto` needs a model with a known
+    format for calls, or a JSON format for the answer."""
     parallel_tool_calls: bool = True
+    """If false, an answer has at most one tool call."""
     add_generation_prompt: bool | None = None
+    """If false, the prompt ends after the last message and does not open an assistant's turn."""
     continue_final_message: bool = False
+    """If true, the model goes on from the last character of the last message."""
     chat_template_kwargs: JsonObject = {}
+    """Further variables for the chat template, of up to 256 KiB and 64 levels."""
 
     def to_core(self) -> Chat:
         if self.top_logprobs and not self.logprobs:

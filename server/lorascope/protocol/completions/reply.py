@@ -5,30 +5,43 @@ import codecs
 from collections.abc import AsyncIterator, Sequence
 from typing import NotRequired
 
-from typing_extensions import TypedDict
-
 from lorascope.core.output import Logprob, Output, PromptScores, Reply
 from lorascope.protocol import replies
 from lorascope.protocol.completions.request import CompletionRequest
+from lorascope.protocol.described import Described
 
 
-class TextLogprobs(TypedDict):
+class TextLogprobs(Described):
+    """Four lists with an entry for each token. With `echo`, the prompt's tokens come first."""
+
     tokens: list[str]
+    """Each token's text. A part of a character shows as U+FFFD."""
     token_logprobs: list[float | None]
+    """Each token's logprob. It is null for the first token of an echoed prompt."""
     top_logprobs: list[dict[str, float] | None]
+    """The logprobs of each token and of the likeliest ones at its position, keyed by text. It is
+    null for the first token of an echoed prompt."""
     text_offset: list[int]
+    """The number of characters in the tokens before each one."""
 
 
 class TextChoice(replies.Finish):
     index: int
+    """The number of this choice: its prompt's number times `n`, plus 0 to `n` - 1."""
     text: str
+    """The generated text. With `echo`, the prompt comes first."""
     logprobs: TextLogprobs | None
+    """The tokens and their logprobs, if the request had `logprobs`."""
     prompt_logprobs: NotRequired[replies.PromptLogprobs]
+    """If asked for, each prompt token and its top logprobs, keyed by token id. The first entry is
+    null, since nothing predicts the first token."""
 
 
 class TextCompletion(replies.Envelope):
     choices: list[TextChoice]
+    """`n` choices for each prompt, in the order of `index`."""
     usage: replies.CompletionUsage
+    """The token counts of the request."""
 
 
 async def completion(reply: Reply, request: CompletionRequest) -> TextCompletion:
@@ -39,8 +52,7 @@ async def completion(reply: Reply, request: CompletionRequest) -> TextCompletion
 
 def chunks(reply: Reply, request: CompletionRequest) -> AsyncIterator[replies.Event]:
     envelope, writer = replies.envelope(reply, "cmpl", "text_completion"), _Writer(reply, request)
-    bodies = ({"choices": [await writer.choice(output)]} async for output in reply.outputs)
-    return replies.enveloped(bodies, envelope, reply.usage, request.stream_options)
+    return replies.enveloped(writer.bodies(), envelope, reply.usage, request.stream_options)
 
 
 class _Offset:
@@ -62,16 +74,19 @@ class _Writer:
         self._request = request
         self._offsets: dict[int, _Offset] = {}  # Each choice that has begun has one.
 
+    async def bodies(self) -> AsyncIterator[replies.Event]:
+        async for output in self._reply.outputs:
+            yield {"choices": [await self.choice(output)]}
+
     async def choice(self, output: Output) -> TextChoice:
         request, prompt = self._request, self._reply.prompts[output.index // self._request.n]
         is_echoed = request.echo and output.index not in self._offsets
         offset = self._offsets.setdefault(output.index, _Offset())
-        choice: TextChoice = {
-            "index": output.index,
-            "text": prompt.text + output.text if is_echoed else output.text,
-            "logprobs": None,
-            **replies.finish_of(output),
-        }
+        text = prompt.text + output.text if is_echoed else output.text
+        reason = output.finish_reason
+        choice = TextChoice(index=output.index, text=text, logprobs=None, finish_reason=reason)
+        if output.stop_reason is not None:
+            choice["stop_reason"] = output.stop_reason
         if request.logprobs is not None and is_echoed and output.prompt:
             steps = await asyncio.to_thread(self._scored, prompt.ids, output.prompt.logprobs or ())
             steps += output.logprobs

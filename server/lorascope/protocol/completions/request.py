@@ -26,6 +26,9 @@ def _as_batch(prompt: Any) -> list[str | list[int]]:
 
 
 class CompletionRequest(ChoicesRequest):
+    """Text to continue or score. A null counts as absent, and unknown fields are accepted and named
+    in the `x-lorascope-ignored-fields` header."""
+
     refused: ClassVar = ChoicesRequest.refused | {
         "prompt_embeds": Refused(),
         "suffix": Refused("write the model's own fill-in tokens into the prompt"),
@@ -34,10 +37,17 @@ class CompletionRequest(ChoicesRequest):
     prompt: Annotated[
         list[Any], BeforeValidator(_as_batch, json_schema_input_type=str | TokenIds | Batch)
     ]
+    """A text, a list of token ids, or a list of either. No template is applied, and control tokens
+    in the text count as such."""
     max_tokens: int = Field(16, ge=0, lt=2**31)
+    """The most tokens that each choice may have. With 0 the prompt is only scored."""
     logprobs: TopLogprobs | None = None
+    """If given, the reply has each token's logprob and this many top logprobs."""
     add_special_tokens: bool = True
+    """If true, the tokenizer adds its own tokens, such as BOS, to a prompt that is a text."""
     response_format: ResponseFormat = ResponseFormat(type="text")
+    """Holds the answer to JSON, token by token. It cannot be combined with `min_tokens`,
+    `ignore_eos`, `allowed_token_ids`, `bad_words` or beam search."""
 
     def to_core(self) -> Completion:
         if len(self.prompt) * max(self.n, self.best_of or 1) > MAX_CHOICES:

@@ -5,11 +5,10 @@ import time
 from collections.abc import AsyncIterator, Iterator
 from typing import Any, Literal, NotRequired
 
-from typing_extensions import TypedDict
-
 from lorascope.core.errors import public_message
 from lorascope.core.output import CallPiece, Logprob, Output, Reply, Usage
 from lorascope.protocol import replies
+from lorascope.protocol.described import Described
 from lorascope.protocol.replies import Event
 from lorascope.protocol.responses.request import ResponsesRequest
 
@@ -17,60 +16,105 @@ Json = dict[str, Any]
 Status = Literal["in_progress", "completed", "incomplete"]
 
 
-class OutputText(TypedDict):
+class OutputText(Described):
     type: Literal["output_text"]
+    """Always `output_text`."""
     text: str
+    """The answer's text."""
     annotations: list[Json]
+    """Always empty."""
     logprobs: list[replies.TokenLogprob]
+    """One entry for each token, if `include` or `top_logprobs` asked for them."""
 
 
-class OutputMessage(TypedDict):
+class OutputMessage(Described):
     type: Literal["message"]
+    """Always `message`."""
     id: str
+    """The item's id, which its events give as `item_id`."""
     status: Status
+    """`incomplete` if the token limit or a loop cut the text short."""
     role: Literal["assistant"]
+    """Always `assistant`."""
     content: list[OutputText]
+    """One part, which holds the whole text."""
 
 
-class OutputCall(TypedDict):
+class OutputCall(Described):
+    """A tool call that the model has made."""
+
     type: Literal["function_call"]
+    """Always `function_call`."""
     id: str
+    """The item's id, which its events give as `item_id`."""
     status: Status
+    """`incomplete` if the token limit or a loop cut the call short."""
     call_id: str
+    """The id to send back in a `function_call_output` item."""
     name: str
+    """The name of one of the request's tools."""
     arguments: str
+    """The arguments, as a string of JSON. They fit the schema only if a grammar dictated the call
+    and it is complete."""
 
 
-class ResponseUsage(TypedDict):
+class ResponseUsage(Described):
     input_tokens: int
+    """The tokens of the prompt, images included."""
     input_tokens_details: dict[str, int]
+    """How many of them are `cached_tokens` and `image_tokens`. `cache_write_tokens` is always 0."""
     output_tokens: int
+    """The tokens of the answer."""
     output_tokens_details: dict[str, int]
+    """It holds `reasoning_tokens`, which is always 0."""
     total_tokens: int
+    """The sum of `input_tokens` and `output_tokens`."""
 
 
-class Response(TypedDict):
+class Response(Described):
     id: str
+    """A unique id. Nothing is stored, so the response cannot be fetched by it."""
     object: Literal["response"]
+    """Always `response`."""
     created_at: int
+    """When the reply began, in Unix seconds."""
     model: str
+    """The name of the adapter or base model that answered."""
     status: Status | Literal["failed"]
+    """`incomplete` after the token limit or a loop. Only a stream shows `in_progress` and
+    `failed`."""
     error: dict[str, str] | None
+    """The `code` and `message` of a failure in a stream, and otherwise null."""
     incomplete_details: dict[str, str] | None
+    """If the response is incomplete, its `reason` is `max_output_tokens`, even after a loop."""
     stop_reason: NotRequired[str | int]
+    """Your stop string or token id, or `repetition_detected`, if that ended the answer."""
     output: list[OutputMessage | OutputCall]
+    """The answer's message, if it has one, and then its tool calls."""
     usage: ResponseUsage | None
+    """The token counts. In a stream they are null until the last event."""
     instructions: str | None
+    """The request's `instructions`."""
     max_output_tokens: int | None
+    """The request's `max_output_tokens`."""
     metadata: dict[str, str]
+    """The request's `metadata`."""
     parallel_tool_calls: bool
+    """The request's `parallel_tool_calls`."""
     previous_response_id: None
+    """Always null, since nothing is stored."""
     store: Literal[False]
+    """Always false, whatever the request said."""
     temperature: float | None
+    """The request's `temperature`, or null if the model's default was used."""
     text: Json
+    """The `format` that the request asked for."""
     tool_choice: str | Json
+    """The request's `tool_choice`."""
     tools: list[Json]
+    """The request's `tools`."""
     top_p: float | None
+    """The request's `top_p`, or null if the model's default was used."""
 
 
 async def response(reply: Reply, request: ResponsesRequest) -> Response:

@@ -22,10 +22,18 @@ class InputPart(Body):
     refused: ClassVar = {"file_id": Refused("send image_url")}
 
     type: Literal["input_text", "input_image", "output_text", "refusal"]
+    """The kind of part. `input_text` and `output_text` are treated alike."""
     text: str | None = None
+    """The text of an `input_text` or `output_text`. It stays text even if it spells a control
+    token."""
     refusal: str | None = None
+    """The text of a `refusal`, which the model reads as ordinary text."""
     image_url: str | None = None
+    """For an `input_image`: a `data:`, `http:` or `https:` URL, or a `file:` URL inside
+    `--allowed-local-media-path`."""
     detail: Detail = "auto"
+    """`low` is the model's smallest size, `high` its own preprocessing, and `original` the same of
+    a full decode. `auto` is `--default-detail`, or less if only that fits."""
 
     def to_core(self, param: str) -> str | ImageRef:
         if self.type == "input_image":
@@ -45,12 +53,20 @@ class InputItem(Body):
     refused: ClassVar = {"namespace": Refused()}
 
     type: Literal["message", "function_call", "function_call_output"] = "message"
+    """A message, a call that the model made earlier, or the result of such a call."""
     role: Literal["system", "developer", "user", "assistant"] | None = None
+    """Who speaks, which a message requires. `developer` counts as `system`."""
     content: Content = None
+    """A message's content: a string, or text and image parts in the order that the prompt keeps."""
     call_id: CallId = ""
+    """The id that joins a call and its result. Results are put in the order of their calls."""
     name: ToolName | None = None
+    """The name of the function, which a `function_call` requires."""
     arguments: str = ""
+    """A call's arguments, as a string of JSON. If it holds no object, the template gets the
+    string."""
     output: Content = None
+    """The result in a `function_call_output`: a string, or text and image parts."""
 
     def to_core(self, param: str) -> Message:
         if self.type == "function_call":
@@ -70,9 +86,12 @@ class Typed(Body):
     """Comes first among a tool's fields, so that another kind of tool is refused as such."""
 
     type: Literal["function"] = "function"
+    """Only function tools are supported."""
 
 
 class FlatFunction(Function, Typed):
+    """A function that the model may call. In `tool_choice`, only its name counts."""
+
     hints = frozenset({"output_schema"})
     refused: ClassVar = {
         "allowed_callers": Refused(unless=(["direct"], [])),
@@ -83,9 +102,13 @@ class FlatFunction(Function, Typed):
 
 class FlatToolChoice(Body):
     type: Literal["none", "auto", "required", "function", "allowed_tools"]
+    """A mode, `function` for exactly one call of a named function, or `allowed_tools`."""
     name: ToolName | None = None
+    """For the type `function`, the function to call."""
     mode: Literal["auto", "required"] = "auto"
+    """For `allowed_tools`, whether the model may make a call (`auto`) or must (`required`)."""
     tools: list[FlatFunction] = Field([], max_length=MAX_TOOLS, fail_fast=True)
+    """For `allowed_tools`, the tools that may be called. The prompt still lists all."""
 
     def to_core(self, functions: list[FlatFunction], is_parallel: bool) -> ToolUse:
         if self.type == "function":
@@ -99,19 +122,26 @@ class FlatFormat(NamedSchema):
     hints = frozenset({"description"})
 
     type: FormatType = "text"
+    """Free text, any JSON object, or JSON that fits `schema`."""
     name: str = "answer"
+    """A label that the response repeats. It has no effect on the answer."""
 
 
 class TextOptions(Body):
     refused: ClassVar = {"verbosity": Refused(unless=("medium",))}
 
     format: FlatFormat = FlatFormat()
+    """Holds the answer to JSON, token by token. It cannot be combined with `min_tokens`,
+    `ignore_eos`, `allowed_token_ids` or `bad_words`."""
 
 
 Items = Annotated[list[InputItem], Field(min_length=1, max_length=MAX_MESSAGES, fail_fast=True)]
 
 
 class ResponsesRequest(GenerationRequest):
+    """A conversation for the Responses API. A null counts as absent, and unknown fields are
+    accepted and named in the `x-lorascope-ignored-fields` header."""
+
     hints = GenerationRequest.hints | {"access_programs", "max_tool_calls", "storage_routing"}
     refused: ClassVar = GenerationRequest.refused | {
         **dict.fromkeys(("conversation", "previous_response_id", "prompt"), Refused(STATELESS)),
@@ -122,18 +152,31 @@ class ResponsesRequest(GenerationRequest):
     }
 
     input: Annotated[Items, or_text(Items, lambda text: [{"role": "user", "content": text}])]
+    """A user's text, or the whole conversation as items, since this server stores nothing."""
     instructions: str | None = None
+    """A system message that comes before `input`."""
     max_output_tokens: TokenCount | None = None
+    """The most tokens that the answer may have. The default is the model's own limit, or else what
+    is left of the context."""
     include: list[str] = Field([], max_length=64)
+    """`message.output_text.logprobs` asks for logprobs. Other values have no effect."""
     top_logprobs: TopLogprobs = 0
+    """How many of the likeliest tokens to report at each position. Above 0 it turns logprobs on."""
     text: TextOptions = TextOptions()
+    """The format of the answer."""
     tools: list[FlatFunction] = Field([], max_length=MAX_TOOLS, fail_fast=True)
+    """The functions that the prompt offers to the model, of 512 KiB in all."""
     tool_choice: Annotated[FlatToolChoice, or_text(FlatToolChoice, lambda mode: {"type": mode})] = (
         FlatToolChoice(type="auto")
     )
+    """`none`, `auto`, `required`, or an object that names tools. `auto` needs a model with a known
+    format for calls, or a JSON format for the answer."""
     parallel_tool_calls: bool = True
+    """If false, an answer has at most one tool call."""
     metadata: dict[str, str] = Field({}, max_length=16)
+    """Labels that the response repeats. They have no effect on the answer."""
     chat_template_kwargs: JsonObject = {}
+    """Further variables for the chat template, of up to 256 KiB and 64 levels."""
 
     def to_core(self) -> Chat:
         tools = self.tool_choice.to_core(self.tools, self.parallel_tool_calls)
