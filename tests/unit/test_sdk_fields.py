@@ -70,11 +70,11 @@ def test_every_field_has_a_fate_that_the_manual_tells(ours):
 
 
 def test_a_new_field_in_the_sdk_would_fail():
-    class Picture(TypedDict):
+    class Image(TypedDict):
         sharpness: int
 
     class Part(TypedDict):
-        image_url: Picture
+        image_url: Image
 
     class Message(TypedDict):
         content: str | list[Part]
