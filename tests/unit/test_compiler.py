@@ -149,7 +149,6 @@ def test_a_token_with_a_lone_surrogate(file, content, compiler, tmp_path):
         compiler.compile(str(tmp_path))
 
 
-@pytest.mark.xfail(strict=True, reason="ChatTemplate lets ValueError and TypeError through.")
 @pytest.mark.parametrize("expression", ["9" * 5000, "x[{[]: 1}]"], ids=["long", "unhashable"])
 def test_a_template_with_a_constant_that_jinja_cannot_compile(expression, compiler, tmp_path):
     (write_lora(tmp_path) / "chat_template.jinja").write_text("{{ " + expression + " }}")
@@ -157,7 +156,6 @@ def test_a_template_with_a_constant_that_jinja_cannot_compile(expression, compil
         compiler.compile(str(tmp_path))
 
 
-@pytest.mark.xfail(strict=True, reason="Location lets the RuntimeError of expanduser through.")
 def test_a_path_in_the_home_of_an_unknown_user(compiler):
     with pytest.raises(AdapterRefusedError, match="There is no folder"):
         compiler.compile("~no-such-user/adapter")

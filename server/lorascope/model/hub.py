@@ -1,5 +1,6 @@
 """Finding a folder on this machine or on the Hugging Face Hub."""
 
+import os
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -23,12 +24,16 @@ class Location:
     cache: str | None = None
 
     @property
+    def _path(self) -> Path:
+        return Path(os.path.expanduser(self.name))  # noqa: PTH111 (Path's raises for an unknown user)
+
+    @property
     def is_local(self) -> bool:
-        return Path(self.name).expanduser().is_dir()
+        return self._path.is_dir()
 
     def fetch(self, patterns: Sequence[str]) -> Path:
         """The folder, in which the top-level files that match `patterns` are now present."""
-        folder = Path(self.name).expanduser()
+        folder = self._path
         if self.is_local:
             return folder.absolute()
         if folder.exists():

@@ -46,7 +46,7 @@ class ChatTemplate:
         try:
             self._template = BoundedTemplate(source)
             self._content_template = BoundedTemplate(content_source or ONE_PART_A_LINE)
-        except (jinja2.TemplateError, SyntaxError, RecursionError) as error:
+        except Exception as error:  # Jinja folds constants, which can raise anything.
             raise TemplateError(f"The chat template is not valid Jinja: {error}.") from error
         self._forms = (False, True) if content_source else (True, False)
         self._takes_parts: dict[Role, bool] = {}
