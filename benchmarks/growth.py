@@ -12,7 +12,7 @@ from transformers import AutoConfig
 
 from benchmarks import servers
 from benchmarks.adapters import write_adapters
-from benchmarks.load import Json, ask, pictures, register, words
+from benchmarks.load import Json, ask, images, register, words
 from benchmarks.memory import forget_peak, peak_mib
 from benchmarks.report import RUNS, Row, print_table
 
@@ -31,7 +31,7 @@ def turns(count: int) -> list[Json]:
 
 
 def album(count: int) -> list[Json]:
-    return [{"role": "user", "content": pictures(random.Random(), count)}]
+    return [{"role": "user", "content": images(random.Random(), count)}]
 
 
 def work_of(kind: str, count: int, client: httpx.Client, adapter: Path) -> Work:

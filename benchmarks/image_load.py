@@ -1,4 +1,4 @@
-"""The daemon under a flood of pictures: how fast /health answers, and whether memory levels off."""
+"""The daemon under a flood of images: how fast /health answers, and whether memory levels off."""
 
 import itertools
 import statistics
@@ -14,7 +14,7 @@ import psutil
 
 from benchmarks import photos, servers
 from lorascope.core.units import MIB
-from tests.support.pictures import blotches, encoded
+from tests.support.images import blotches, encoded
 from tests.support.tiny_idefics3 import write_checkpoint
 
 CLIENTS = 32
@@ -61,9 +61,9 @@ def memory(server: servers.Server) -> None:
     daemon, step = psutil.Process(server.pid), DISTINCT_IMAGES // CHECKPOINTS
 
     def send(number: int) -> None:
-        picture = encoded(blotches(number, (800 + number % 400, 600)), "JPEG")
+        image = encoded(blotches(number, (800 + number % 400, 600)), "JPEG")
         leaves = number % 10 == 0
-        body = photos.request_body(servers.BASE, picture, "high", 3000 if leaves else 1)
+        body = photos.request_body(servers.BASE, image, "high", 3000 if leaves else 1)
         with suppress(httpx.ReadTimeout):
             timeout = httpx.Timeout(600, read=0.05 if leaves else 600)
             client.post(CHAT, content=body, timeout=timeout).raise_for_status()

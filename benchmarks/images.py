@@ -1,4 +1,4 @@
-"""What a picture costs the front end: Lorascope's and stock `vllm serve`'s, one after the other."""
+"""What an image costs the front end: Lorascope's and stock `vllm serve`'s, one after the other."""
 
 import statistics
 import time
@@ -22,9 +22,9 @@ RUNS = 5
 TARGETS = {"photo": ("photo", 0.25), "resent": ("photo", 0.1), "page": ("page", 1)}
 
 
-def cpu_milliseconds(server: servers.Server, pictures: Iterable[bytes]) -> float:
+def cpu_milliseconds(server: servers.Server, images: Iterable[bytes]) -> float:
     """For each request, in the process that speaks HTTP. The engine has its own."""
-    bodies = [photos.request_body(servers.BASE, content) for content in pictures]
+    bodies = [photos.request_body(servers.BASE, content) for content in images]
     process = psutil.Process(server.pid)
     with server.client() as client:
         before = sum(process.cpu_times()[:2])
@@ -45,7 +45,7 @@ def front_end_costs(
 
 
 class Workers:
-    """The threads that prepare pictures, without the server around them."""
+    """The threads that prepare images, without the server around them."""
 
     def __init__(self) -> None:
         prepare_environment()
@@ -64,8 +64,8 @@ class Workers:
         quick, exact = (chunk.features.item["pixel_values"].data for chunk in chunks)
         return (quick - exact).abs().mean().item() * 255 / 2
 
-    def speed_up(self, pictures: list[bytes]) -> float:
-        files = [ImageFile.of(content) for content in pictures[:6]] * 4
+    def speed_up(self, images: list[bytes]) -> float:
+        files = [ImageFile.of(content) for content in images[:6]] * 4
 
         def seconds(threads: ThreadPoolExecutor) -> float:
             start = time.perf_counter()
@@ -94,8 +94,8 @@ def main() -> None:
     error = max(map(workers.pixel_error, jpegs))
     print(f"\nPhotos have {statistics.mean(map(len, jpegs)) / 1e6:.1f} MB.")
     print(f"Mean pixel error of the worst photo: {error:.2f}/255 (target: at most 1.5)")
-    for name, pictures in (("photos", jpegs), ("pages", pngs)):
-        print(f"Two workers against one, {name}: {workers.speed_up(pictures):.2f} (target: 1.7)")
+    for name, images in (("photos", jpegs), ("pages", pngs)):
+        print(f"Two workers against one, {name}: {workers.speed_up(images):.2f} (target: 1.7)")
 
 
 if __name__ == "__main__":

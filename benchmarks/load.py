@@ -26,19 +26,19 @@ def words(rng: random.Random, count: int = PROMPT_WORDS) -> list[Json]:
     return [{"type": "text", "text": " ".join(rng.choices(WORDS, k=count))}]
 
 
-def pictures(rng: random.Random, count: int = 1) -> list[Json]:
-    return [*(_picture(rng) for _ in range(count)), {"type": "text", "text": "Describe it."}]
+def images(rng: random.Random, count: int = 1) -> list[Json]:
+    return [*(_image(rng) for _ in range(count)), {"type": "text", "text": "Describe it."}]
 
 
-def _picture(rng: random.Random) -> Json:
-    picture = Image.frombytes("RGB", (16, 16), rng.randbytes(16 * 16 * 3)).resize((512, 512))
+def _image(rng: random.Random) -> Json:
+    image = Image.frombytes("RGB", (16, 16), rng.randbytes(16 * 16 * 3)).resize((512, 512))
     file = io.BytesIO()
-    picture.save(file, "JPEG")
+    image.save(file, "JPEG")
     url = "data:image/jpeg;base64," + base64.b64encode(file.getvalue()).decode()
     return {"type": "image_url", "image_url": {"url": url}}
 
 
-CONTENT = {"text": words, "image": pictures}
+CONTENT = {"text": words, "image": images}
 REQUESTS = {"text": 16, "image": 8}
 
 

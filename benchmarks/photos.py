@@ -1,4 +1,4 @@
-"""Pictures that cost a decoder what real ones do."""
+"""Images that cost a decoder what real ones do."""
 
 import io
 import json
@@ -29,15 +29,15 @@ def photo(seed: int) -> bytes:
 
 
 def page(seed: int) -> bytes:
-    rng, picture = random.Random(seed), Image.new("RGB", PAGE_SIZE, "white")
+    rng, image = random.Random(seed), Image.new("RGB", PAGE_SIZE, "white")
     text = "\n".join(" ".join(rng.choices(WORDS, k=18)) for _ in range(55))
-    ImageDraw.Draw(picture).multiline_text((100, 100), text, "black", font_size=22)
-    return _encoded(picture, "PNG")
+    ImageDraw.Draw(image).multiline_text((100, 100), text, "black", font_size=22)
+    return _encoded(image, "PNG")
 
 
-def _encoded(picture: Image.Image, file_format: str) -> bytes:
+def _encoded(image: Image.Image, file_format: str) -> bytes:
     file = io.BytesIO()
-    picture.save(file, file_format, quality=90)
+    image.save(file, file_format, quality=90)
     return file.getvalue()
 
 

@@ -2,10 +2,10 @@
 # InternLM-XComposer2-VL, whose weights take 17 GB.
 model: internlm/internlm-xcomposer2-vl-7b
 
-# A picture takes 1225 tokens, whatever its size and "detail".
+# An image takes 1225 tokens, whatever its size and "detail".
 max-model-len: 4096
 
-# The most pictures in one request, earlier turns included.
+# The most images in one request, earlier turns included.
 limit-mm-per-prompt: {image: 3}
 
 # Your adapters: name each one, or give a folder that holds them.

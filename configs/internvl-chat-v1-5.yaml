@@ -2,10 +2,10 @@
 # InternVL 1.5 on InternLM2-20B.
 model: OpenGVLab/InternVL-Chat-V1-5
 
-# A picture takes up to 3330 tokens, or 258 with "detail": "low".
+# An image takes up to 3330 tokens, or 258 with "detail": "low".
 max-model-len: 8192
 
-# The most pictures in one request, earlier turns included.
+# The most images in one request, earlier turns included.
 limit-mm-per-prompt: {image: 8}
 
 # Its config differs from InternVL2's only in a path, so the system prompt is chosen here.

@@ -2,10 +2,10 @@
 # InternVL2 on Qwen2-0.5B.
 model: OpenGVLab/InternVL2-1B
 
-# A picture takes up to 3330 tokens, or 258 with "detail": "low".
+# An image takes up to 3330 tokens, or 258 with "detail": "low".
 max-model-len: 8192
 
-# The most pictures in one request, earlier turns included.
+# The most images in one request, earlier turns included.
 limit-mm-per-prompt: {image: 16}
 
 # Your adapters: name each one, or give a folder that holds them.

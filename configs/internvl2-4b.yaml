@@ -2,11 +2,11 @@
 # InternVL2 on Phi-3-mini.
 model: OpenGVLab/InternVL2-4B
 
-# A picture takes up to 3330 tokens, or 258 with "detail": "low".
+# An image takes up to 3330 tokens, or 258 with "detail": "low".
 # Above 4096, vLLM uses the long-context RoPE for short prompts too, which changes answers.
 max-model-len: 4096
 
-# The most pictures in one request, earlier turns included.
+# The most images in one request, earlier turns included.
 limit-mm-per-prompt: {image: 16}
 
 # Your adapters: name each one, or give a folder that holds them.

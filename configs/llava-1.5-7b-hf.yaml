@@ -2,10 +2,10 @@
 # LLaVA-1.5.
 model: llava-hf/llava-1.5-7b-hf
 
-# A picture takes 576 tokens.
+# An image takes 576 tokens.
 max-model-len: 4096
 
-# The most pictures in one request, earlier turns included.
+# The most images in one request, earlier turns included.
 limit-mm-per-prompt: {image: 6}
 
 # Your adapters: name each one, or give a folder that holds them.

@@ -2,10 +2,10 @@
 # MiniCPM-V 2.5 on Llama-3-8B.
 model: openbmb/MiniCPM-Llama3-V-2_5
 
-# A picture takes up to 10 slices of 96 tokens, or one with "detail": "low".
+# An image takes up to 10 slices of 96 tokens, or one with "detail": "low".
 max-model-len: 8192
 
-# The most pictures in one request, earlier turns included.
+# The most images in one request, earlier turns included.
 limit-mm-per-prompt: {image: 8}
 
 # Your adapters: name each one, or give a folder that holds them.

@@ -2,10 +2,10 @@
 # MiniCPM-V 2 on MiniCPM-2B.
 model: openbmb/MiniCPM-V-2
 
-# A picture takes up to 10 slices of 64 tokens, or one with "detail": "low".
+# An image takes up to 10 slices of 64 tokens, or one with "detail": "low".
 max-model-len: 4096
 
-# The most pictures in one request, earlier turns included.
+# The most images in one request, earlier turns included.
 limit-mm-per-prompt: {image: 8}
 
 # Your adapters: name each one, or give a folder that holds them.

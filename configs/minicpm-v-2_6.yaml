@@ -2,10 +2,10 @@
 # MiniCPM-V 2.6 on Qwen2-7B.
 model: openbmb/MiniCPM-V-2_6
 
-# A picture takes up to 10 slices of 64 tokens, or one with "detail": "low".
+# An image takes up to 10 slices of 64 tokens, or one with "detail": "low".
 max-model-len: 8192
 
-# The most pictures in one request, earlier turns included.
+# The most images in one request, earlier turns included.
 limit-mm-per-prompt: {image: 16}
 
 # Your adapters: name each one, or give a folder that holds them.

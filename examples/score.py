@@ -1,4 +1,4 @@
-"""Scores the base model and each adapter on fresh pictures, both served and under PEFT."""
+"""Scores the base model and each adapter on fresh images, both served and under PEFT."""
 
 import argparse
 import base64
@@ -19,15 +19,15 @@ BATCH = 10
 ROW = "{:<10}{:<10}{:>8}{:>8}{:>12}   {}"
 
 
-def data_url(picture: Image.Image) -> str:
+def data_url(image: Image.Image) -> str:
     file = io.BytesIO()
-    picture.save(file, "PNG")
+    image.save(file, "PNG")
     return f"data:image/png;base64,{base64.b64encode(file.getvalue()).decode()}"
 
 
 def ask_server(client: openai.OpenAI, name: str, task: Task, samples: list[Sample]) -> list[str]:
     def ask(sample: Sample) -> str:
-        image = {"url": data_url(sample.picture), "detail": "low"}  # One tile, for the base too.
+        image = {"url": data_url(sample.image), "detail": "low"}  # One tile, for the base too.
         content = [{"type": "image_url", "image_url": image}, {"type": "text", "text": task.prompt}]
         reply = client.chat.completions.create(
             model=name,
@@ -48,8 +48,8 @@ def ask_peft(name: str, task: Task, samples: list[Sample]) -> list[str]:
         model = peft.PeftModel.from_pretrained(model, OUTPUT / "adapters" / name)
     replies = []
     for start in range(0, len(samples), BATCH):
-        pictures = [sample.picture for sample in samples[start : start + BATCH]]
-        inputs = encode(processor, task.prompt, pictures).to(model.device)
+        images = [sample.image for sample in samples[start : start + BATCH]]
+        inputs = encode(processor, task.prompt, images).to(model.device)
         tokens = model.generate(**inputs, do_sample=False, max_new_tokens=MAX_TOKENS)
         answers = tokens[:, inputs.input_ids.shape[1] :]
         replies += processor.batch_decode(answers, skip_special_tokens=True)
@@ -75,10 +75,10 @@ def compare(client: openai.OpenAI, name: str, task: Task, samples: list[Sample])
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--url", default="http://127.0.0.1:8000/v1", help="default: %(default)s")
-    parser.add_argument("--pictures", type=int, default=20, help="per task; default: %(default)s")
+    parser.add_argument("--images", type=int, default=20, help="per task; default: %(default)s")
     args = parser.parse_args()
-    if args.pictures < 1:
-        parser.error("--pictures must be at least 1")
+    if args.images < 1:
+        parser.error("--images must be at least 1")
 
     client = openai.OpenAI(base_url=args.url, api_key=os.getenv("OPENAI_API_KEY", "unused"))
     try:
@@ -91,7 +91,7 @@ def main() -> None:
     transformers.logging.disable_progress_bar()  # It would break up the table.
     print(ROW.format("Task", "Model", "Served", "PEFT", "Same reply", "First reply"), flush=True)
     for task in TASKS:
-        samples = task.samples("test", args.pictures)
+        samples = task.samples("test", args.images)
         for name in (MODEL, task.name):
             print(compare(client, name, task, samples), flush=True)
 

@@ -1,4 +1,4 @@
-"""Two tasks on drawn pictures: how each is drawn, asked and marked."""
+"""Two tasks on drawn images: how each is drawn, asked and marked."""
 
 import datetime
 import json
@@ -19,7 +19,7 @@ GOODS = "Apples Bagel Butter Cheese Coffee Eggs Honey Juice Milk Olives Pasta Ri
 
 @dataclass(frozen=True)
 class Sample:
-    picture: Image.Image
+    image: Image.Image
     answer: str  # What an adapter is taught to say.
     facts: list[list[str]]  # What any right reply holds, each in one of its spellings.
 
@@ -40,8 +40,8 @@ def colour(rng: random.Random, low: int, high: int) -> tuple[int, ...]:
 
 def draw_dial(rng: random.Random, index: int) -> Sample:
     reading = index % 10  # In turn, so that a small set holds every reading.
-    picture = Image.new("RGB", (SIDE, SIDE), colour(rng, 120, 220))
-    pen = ImageDraw.Draw(picture)
+    image = Image.new("RGB", (SIDE, SIDE), colour(rng, 120, 220))
+    pen = ImageDraw.Draw(image)
     x, y = (SIDE / 2 + rng.uniform(-12, 12) for _ in "xy")
     radius, ink = rng.uniform(215, 240), colour(rng, 0, 70)
 
@@ -57,7 +57,7 @@ def draw_dial(rng: random.Random, index: int) -> Sample:
     outline = [towards(needle, 0.68), towards(needle + 3, 0.07), towards(needle - 3, 0.07)]
     pen.polygon(outline, (rng.randint(150, 230), *colour(rng, 0, 60)[:2]))
     pen.circle((x, y), 20, ink)
-    return Sample(picture, str(reading), [[str(reading), NUMBERS.split()[reading]]])
+    return Sample(image, str(reading), [[str(reading), NUMBERS.split()[reading]]])
 
 
 def draw_receipt(rng: random.Random, index: int) -> Sample:
@@ -72,8 +72,8 @@ def draw_receipt(rng: random.Random, index: int) -> Sample:
     rows |= {"Cash": cash, "Change": cash - total}
 
     table, ink = colour(rng, 60, 180), colour(rng, 0, 70)
-    picture = Image.new("RGB", (SIDE, SIDE), table)
-    pen = ImageDraw.Draw(picture)
+    image = Image.new("RGB", (SIDE, SIDE), table)
+    pen = ImageDraw.Draw(image)
     left, right = rng.randint(60, 100), rng.randint(412, 452)
     pen.rectangle((left, 16, right, SIDE - 16), colour(rng, 235, 255))
     pen.text((SIDE / 2, 60), shop, ink, anchor="mm", font_size=36)
@@ -82,13 +82,13 @@ def draw_receipt(rng: random.Random, index: int) -> Sample:
         y = 140 + 36 * row + (0 if name in prices else 16)
         pen.text((left + 24, y), name, ink, font_size=26)
         pen.text((right - 24, y), f"{cents / 100:.2f}", ink, anchor="ra", font_size=26)
-    picture = picture.rotate(rng.uniform(-4, 4), Image.Resampling.BICUBIC, fillcolor=table)
+    image = image.rotate(rng.uniform(-4, 4), Image.Resampling.BICUBIC, fillcolor=table)
 
     amount = f"{total / 100:.2f}"
     dates = [str(date), f"{date:%d %b %Y}", f"{date:%-d %b %Y}", f"{date:%-d %B %Y}"]
     dates += [f"{date:%b %-d, %Y}", f"{date:%B %-d, %Y}"]
     answer = json.dumps({"shop": shop, "date": str(date), "total": amount})
-    return Sample(picture, answer, [[shop], dates, [amount]])
+    return Sample(image, answer, [[shop], dates, [amount]])
 
 
 @dataclass(frozen=True)
@@ -99,7 +99,7 @@ class Task:
     epochs: int
 
     def samples(self, split: str, count: int) -> list[Sample]:
-        """Each split has a seed of its own, so it is always the same and shares no picture."""
+        """Each split has a seed of its own, so it is always the same and shares no image."""
         rng = random.Random(f"{self.name} {split}")
         return [self.draw(rng, index) for index in range(count)]
 

@@ -15,7 +15,7 @@ from examples.tasks import SIDE, TASKS, Task
 
 MODEL = "HuggingFaceTB/SmolVLM-256M-Instruct"
 OUTPUT = Path("examples/output")
-PICTURES = 40
+IMAGES = 40
 TARGETS = [
     r"vision_model\.encoder\.layers\.11\..*(_proj|fc\d)",  # The tower's last layer.
     r"connector\..*\.proj",
@@ -29,16 +29,16 @@ def load_model() -> PreTrainedModel:
 
 
 def load_processor() -> ProcessorMixin:
-    # By default it would enlarge each picture and cut it into 17 tiles.
+    # By default it would enlarge each image and cut it into 17 tiles.
     return transformers.AutoProcessor.from_pretrained(MODEL, size={"longest_edge": SIDE})
 
 
-def encode(processor: ProcessorMixin, prompt: str, pictures: list[Image.Image]) -> BatchFeature:
+def encode(processor: ProcessorMixin, prompt: str, images: list[Image.Image]) -> BatchFeature:
     content = [{"type": "image"}, {"type": "text", "text": prompt}]
     messages = [{"role": "user", "content": content}]
     text = processor.apply_chat_template(messages, add_generation_prompt=True)
-    images = [[picture] for picture in pictures]
-    return processor(text=[text] * len(images), images=images, return_tensors="pt")
+    one_each = [[image] for image in images]
+    return processor(text=[text] * len(images), images=one_each, return_tensors="pt")
 
 
 @torch.no_grad()
@@ -56,10 +56,10 @@ def answer_loss(model: PreTrainedModel, hidden: Tensor, prompt: Tensor, answer: 
     """The rest of the model, from where `frozen_part` stopped."""
     tower = model.model.vision_model
     hidden = tower.encoder.layers[-1](hidden, attention_mask=None)
-    picture = model.model.connector(tower.post_layernorm(hidden))
+    image = model.model.connector(tower.post_layernorm(hidden))
     tokens = torch.cat([prompt, answer[:-1]])
     embeddings = model.get_input_embeddings()(tokens)
-    embeddings[tokens == model.config.image_token_id] = picture[0]
+    embeddings[tokens == model.config.image_token_id] = image[0]
     output = model(inputs_embeds=embeddings[None], logits_to_keep=len(answer), use_cache=False)
     return torch.nn.functional.cross_entropy(output.logits[0], answer)
 
@@ -68,10 +68,10 @@ def train(task: Task, folder: Path) -> None:
     transformers.set_seed(0)
     model, processor = load_model(), load_processor()
 
-    print(f"{task.name}: drawing and encoding {PICTURES} pictures", flush=True)
+    print(f"{task.name}: drawing and encoding {IMAGES} images", flush=True)
     lessons = []
-    for sample in task.samples("train", PICTURES):
-        inputs = encode(processor, task.prompt, [sample.picture]).to(model.device)
+    for sample in task.samples("train", IMAGES):
+        inputs = encode(processor, task.prompt, [sample.image]).to(model.device)
         text = f" {sample.answer}<end_of_utterance>"  # As the chat template ends a turn.
         answer = inputs.input_ids.new_tensor(processor.tokenizer.encode(text))
         lessons.append((frozen_part(model, inputs.pixel_values[0]), inputs.input_ids[0], answer))
@@ -102,11 +102,11 @@ def train(task: Task, folder: Path) -> None:
 
 def main() -> None:
     start = time.monotonic()
-    (OUTPUT / "pictures").mkdir(parents=True, exist_ok=True)
+    (OUTPUT / "images").mkdir(parents=True, exist_ok=True)
     for task in TASKS:
         train(task, OUTPUT / "adapters" / task.name)
         for number, sample in enumerate(task.samples("show", 10)[::3], start=1):
-            sample.picture.save(OUTPUT / "pictures" / f"{task.name}-{number}.png")
+            sample.image.save(OUTPUT / "images" / f"{task.name}-{number}.png")
     print(f"Wrote {OUTPUT} in {time.monotonic() - start:.0f} s. Next:")
     print(f"  lorascope serve {MODEL} --lora-dir {OUTPUT / 'adapters'}")
 

@@ -62,7 +62,7 @@ def peft_adapters(tiny_model, tmp_path_factory):
 
 @pytest.fixture
 def web():
-    from tests.support.web import serving_pictures
+    from tests.support.web import serving_images
 
-    with serving_pictures() as site:
+    with serving_images() as site:
         yield site

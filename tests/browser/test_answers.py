@@ -5,7 +5,7 @@ import re
 from playwright.sync_api import expect
 
 from lorascope.core.errors import EngineError
-from tests.support.pictures import blotches, encoded
+from tests.support.images import blotches, encoded
 from tests.support.scripted import FOREVER
 from tests.support.server import eventually
 
@@ -107,7 +107,7 @@ def test_the_settings_reach_the_engine(tab, engine):
 
 def test_it_says_what_is_missing(tab, engine):
     tab.ask("")
-    expect(tab.notices).to_have_text("Write a question, or add a picture.")
+    expect(tab.notices).to_have_text("Write a question, or add an image.")
     for box in tab.models.all():
         box.uncheck()
     tab.ask()
@@ -120,7 +120,7 @@ def test_markup_is_only_ever_text(serve, blank_tab, engine, spell):
     engine.script = spell(MARKUP)
     tab.choose({MARKUP: encoded(blotches(1)), f"{MARKUP}.txt": b"words"})
     expect(tab.notices).to_contain_text(f"{MARKUP}.txt was not added.")
-    expect(tab.pictures).to_contain_text([MARKUP])
+    expect(tab.images).to_contain_text([MARKUP])
     tab.ask(MARKUP)
     expect(tab.answer(MARKUP)).to_have_text(MARKUP)
     for title in ("Rendered prompt", "curl", "Python"):

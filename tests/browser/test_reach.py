@@ -9,7 +9,7 @@ from lorascope.api.startup_server import StartupServer
 from lorascope.config.settings import Settings
 from lorascope.runtime.status import Status
 from tests.support.browser import new_tab
-from tests.support.pictures import blotches, encoded
+from tests.support.images import blotches, encoded
 from tests.support.scripted import FOREVER
 
 FILES = {"a.png": encoded(blotches(1))}
@@ -94,8 +94,8 @@ def test_by_keyboard_alone(tab, engine, spell, tmp_path):
     expect(tab.progress).to_have_text("2 stopped")
     for key in ("Shift+Tab", "Shift+Tab", "Enter"):
         press(key)
-    expect(tab.pictures).to_have_count(0)
-    expect(page.get_by_label("Choose pictures")).to_be_focused()
+    expect(tab.images).to_have_count(0)
+    expect(page.get_by_label("Choose images")).to_be_focused()
 
 
 def test_a_narrow_dark_screen_needs_no_scrolling_sideways(serve, browser, engine, spell):

@@ -6,7 +6,7 @@ import sys
 
 from playwright.sync_api import expect
 
-from tests.support.pictures import blotches, encoded
+from tests.support.images import blotches, encoded
 
 AWKWARD = "It's \"$HOME\" `id` $(id) \\n \\ %s! {x} ü🙂\u2028\t'''\nEOF\n"
 NAME = '-it\'s "$(id)" `x` \\ ü'
@@ -53,7 +53,7 @@ def test_both_send_what_the_page_sent(serve, blank_tab, engine, spell, tmp_path)
     assert AWKWARD.strip() in engine.submitted[0].prompt.text
 
 
-def test_with_no_key_picture_or_setting_and_by_way_of_the_clipboard(tab, engine, spell, tmp_path):
+def test_with_no_key_image_or_setting_and_by_way_of_the_clipboard(tab, engine, spell, tmp_path):
     engine.script = spell("Fine.")
     tab.page.context.grant_permissions(["clipboard-read", "clipboard-write"])
     for label in ("Max tokens", "Temperature"):

@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 
 from tests.support.containers import ROOT
+from tests.support.images import user, word
 from tests.support.kinds import KINDS, write_adapter
-from tests.support.pictures import user, word
 from tests.support.server import serving
 
 MODEL, KEY = "HuggingFaceTB/SmolVLM-256M-Instruct", "secret"

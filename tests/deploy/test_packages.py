@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.containers import ROOT
-from tests.support.pictures import user, word
+from tests.support.images import user, word
 from tests.support.server import serving
 
 TOOLS = Path(sys.executable).parent

@@ -9,8 +9,8 @@ import yaml
 from peft import PeftModel, get_peft_model
 from transformers import Qwen2Config, Qwen2ForCausalLM
 
+from tests.support.images import blotches, user
 from tests.support.kinds import lora
-from tests.support.pictures import blotches, user
 from tests.support.reference import TOLERANCE, Vocabulary
 from tests.support.server import await_the_end_of, eventually, serving
 from tests.support.tiny_idefics3 import randomize
@@ -108,7 +108,7 @@ def test_the_token_that_ends_a_turn_stops_the_answer(server, tokenizer):
     assert finish("<|im_start|>") == ("", "length")
 
 
-def test_a_picture_is_refused(server):
+def test_a_image_is_refused(server):
     with pytest.raises(openai.BadRequestError, match="takes no images"):
         server.chat("base", [user(blotches(0))])
 

@@ -14,9 +14,9 @@ from lorascope.media.image.prepare import Preparer
 from lorascope.runtime.preparation import Preparation
 from lorascope.runtime.status import Status
 from tests.support.flags import resolve
-from tests.support.pictures import blotches, encoded
+from tests.support.images import blotches, encoded
 from tests.support.published import assemble, plain_encoder
-from tests.support.styles import PICTURE, reader_of, said
+from tests.support.styles import IMAGE, reader_of, said
 
 QUESTION = "Is it , really ? 这是什么!! 🌊"
 CHATS = {
@@ -26,18 +26,18 @@ CHATS = {
         said("assistant", "{A}"),
         said("user", "?"),
     ],
-    "one": [said("user", PICTURE, QUESTION)],
-    "two": [said("system", "{S}"), said("user", PICTURE, PICTURE, "{U}")],
+    "one": [said("user", IMAGE, QUESTION)],
+    "two": [said("system", "{S}"), said("user", IMAGE, IMAGE, "{U}")],
 }
 
 
 @dataclass(frozen=True)
 class Golden:
     source: str
-    prompts: dict  # For each of CHATS. {P} is a small picture at low detail.
-    picture: str | None
+    prompts: dict  # For each of CHATS. {P} is a small image at low detail.
+    image: str | None
     stops: set
-    slots: tuple = ()  # A token, and how many of it a 1200x900 picture takes in full and at low.
+    slots: tuple = ()  # A token, and how many of it a 1200x900 image takes in full and at low.
     config: dict = field(default_factory=dict)
 
 
@@ -54,8 +54,8 @@ def internvl(
         "one": prompt(system, "{P}\n" + QUESTION),
         "two": prompt("{S}", "Image-1: {P}\nImage-2: {P}\n{U}"),
     }
-    picture = f"<img>{'<IMG_CONTEXT>' * 256}</img>"
-    return Golden(source, prompts, picture, stops, ("<IMG_CONTEXT>", 3328, 256), config)
+    image = f"<img>{'<IMG_CONTEXT>' * 256}</img>"
+    return Golden(source, prompts, image, stops, ("<IMG_CONTEXT>", 3328, 256), config)
 
 
 V2 = "你是由上海人工智能实验室联合商汤科技开发的书生多模态大模型\uff0c英文名叫InternVL, "
@@ -170,10 +170,10 @@ def model(request, tmp_path_factory):
 
 
 def test_prompts(model):
-    picture = model.golden.picture and model.image((300, 200), "low")
+    image = model.golden.image and model.image((300, 200), "low")
     for chat, text in model.golden.prompts.items():
-        ids = model.style.builder.draft(CHATS[chat]).fill([picture] * 2).ids
-        assert ids == model.encode(text.replace("{P}", model.golden.picture or "")), chat
+        ids = model.style.builder.draft(CHATS[chat]).fill([image] * 2).ids
+        assert ids == model.encode(text.replace("{P}", model.golden.image or "")), chat
 
 
 def test_stop_tokens(model):

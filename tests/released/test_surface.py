@@ -20,7 +20,7 @@ from tests.support.adapter_files import write_lora
 from tests.support.certificates import write_certificate
 from tests.support.containers import ROOT, parse
 from tests.support.flags import resolve
-from tests.support.pictures import blotches, data_url, encoded, image_part, user
+from tests.support.images import blotches, data_url, encoded, image_part, user
 from tests.support.server import bearer, eventually, free_port, starting
 
 CONFIG = yaml.safe_load((RELEASE / "config.yaml").read_text())

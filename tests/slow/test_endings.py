@@ -11,7 +11,7 @@ import openai
 import pytest
 
 from tests.support.certificates import write_certificate
-from tests.support.pictures import user
+from tests.support.images import user
 from tests.support.server import LORASCOPE, await_the_end_of, eventually, serving, starting
 
 VLLM_PRELOADS_TCMALLOC = any(Path(find_spec("vllm").origin).parent.glob("libs/libtcmalloc*"))
@@ -71,8 +71,8 @@ def test_a_signal_while_the_engine_starts(sent, status, tiny_model):
     with starting(tiny_model) as server:
         server.await_line("Reading the model")
         children = server.descendants()
-        had_head_start = eventually(server.engine_process) in children
-        assert had_head_start or VLLM_PRELOADS_TCMALLOC
+        was_prespawned = eventually(server.engine_process) in children
+        assert was_prespawned or VLLM_PRELOADS_TCMALLOC
         children = server.descendants()
         server.process.send_signal(sent)
         assert server.process.wait(60) == status

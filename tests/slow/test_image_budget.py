@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.pictures import blotches, user
+from tests.support.images import blotches, user
 from tests.support.server import serving
 from tests.support.tiny_families import TINY
 
@@ -19,7 +19,7 @@ def server(tmp_path_factory):
 
 
 def ask(server, *sizes, detail="auto"):
-    """The tiles of each picture and how many were reduced, or else the error's message."""
+    """The tiles of each image and how many were reduced, or else the error's message."""
     body = {"messages": [user(*(blotches(n, s) for n, s in enumerate(sizes)), detail=detail)]}
     response = server.http.post("/v1/chat/completions", json=body | {"stop": "x", "max_tokens": 2})
     if response.is_error:
@@ -30,11 +30,11 @@ def ask(server, *sizes, detail="auto"):
     return tiles, response.headers.get("x-lorascope-reduced-images")
 
 
-def test_a_picture_within_the_budget_is_left_alone(server):
+def test_a_image_within_the_budget_is_left_alone(server):
     assert ask(server, (900, 900)) == ask(server, (900, 900), detail="original") == ([5], None)
 
 
-def test_a_larger_picture_is_resized_unless_it_is_original(server):
+def test_a_larger_image_is_resized_unless_it_is_original(server):
     assert ask(server, (2000, 2000)) == ask(server, (2000, 2000), detail="high") == ([5], "1")
     assert "allows 810,000" in ask(server, (2000, 2000), detail="original")
 

@@ -3,16 +3,16 @@
 import pytest
 
 from tests.support import every_family
-from tests.support.every_family import FEW_SHOT, ONE_PICTURE, TEXT, at_once, render
+from tests.support.every_family import FEW_SHOT, ONE_IMAGE, TEXT, at_once, render
+from tests.support.images import blotches, data_url, encoded, image_part, user
 from tests.support.kinds import Kind, lora, write_adapter
-from tests.support.pictures import blotches, data_url, encoded, image_part, user
 from tests.support.reference import TOLERANCE, Reference, load_model
 from tests.support.server import serving
 from tests.support.tiny_native import NATIVE, write_native
 
 LINEAR = r"(.*_proj|qkv|attn\.proj|projection_layer|(linear_)?fc\d|linear_\d|mlp\.[02])"
 EVERY_PART = lora(rf".*\.{LINEAR}|lm_head")
-CHATS = {"no picture": TEXT, "one": ONE_PICTURE, "three": FEW_SHOT}
+CHATS = {"no image": TEXT, "one": ONE_IMAGE, "three": FEW_SHOT}
 
 
 @pytest.fixture(scope="module", params=NATIVE)
@@ -56,8 +56,8 @@ def test_the_base_and_an_adapter_on_every_part_match_peft(server, reference, ada
 
 
 def test_low_detail_never_costs_more(server):
-    picture = blotches(6, (1200, 900))
-    low, high = (render(server, [user(picture, detail=d)])["image_tokens"] for d in ("low", "high"))
+    image = blotches(6, (1200, 900))
+    low, high = (render(server, [user(image, detail=d)])["image_tokens"] for d in ("low", "high"))
     assert 0 < low[0] <= high[0]
 
 
@@ -65,7 +65,7 @@ def test_the_end_of_a_turn_stops_the_answer(server, family):
     every_family.check_end_of_turn(server, NATIVE[family][1])
 
 
-def test_pictures_of_odd_sizes(server):
+def test_images_of_odd_sizes(server):
     every_family.check_odd_sizes(server)
 
 

@@ -12,7 +12,7 @@ import pytest
 
 from lorascope.core.units import MIB
 from tests.support.every_family import token_id
-from tests.support.pictures import blotches, data_url, image_part, user
+from tests.support.images import blotches, data_url, image_part, user
 from tests.support.server import (
     Client,
     await_the_end_of,

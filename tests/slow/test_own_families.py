@@ -10,11 +10,11 @@ from safetensors.torch import load_file
 
 from tests.support import every_family
 from tests.support.adapter_files import altered_copy
-from tests.support.every_family import FEW_SHOT, ONE_PICTURE, TEXT, at_once, render, token_id
+from tests.support.every_family import FEW_SHOT, ONE_IMAGE, TEXT, at_once, render, token_id
+from tests.support.images import turn
 from tests.support.kinds import lora
 from tests.support.layouts import INNER, KEYS, WIDTH
 from tests.support.merging import write_and_merge
-from tests.support.pictures import turn
 from tests.support.reference import TOLERANCE
 from tests.support.served import Served
 from tests.support.server import serving
@@ -28,7 +28,7 @@ CLIP = ["q_proj", "k_proj", "v_proj", "out_proj", "fc1", "fc2"]
 
 class Family:
     name: str
-    slot: str | None = None  # The token whose positions take a picture's features.
+    slot: str | None = None  # The token whose positions take an image's features.
     parts: tuple[str, ...]  # Text from the tensor names of each part of the model.
     adapters: ClassVar[dict]
     flags = ""
@@ -48,7 +48,7 @@ class Family:
             yield Served(TINY[cls.name], cls.slot, server, weights)
 
     def test_adapters_and_the_base_in_one_batch_match_merged_weights(self, served):
-        chats = [TEXT, ONE_PICTURE] if self.slot else [TEXT]
+        chats = [TEXT, ONE_IMAGE] if self.slot else [TEXT]
         cases = [(model, index) for model in served.weights for index in range(len(chats))]
         replies = at_once(lambda case: served.ask(case[0], chats[case[1]]), cases)
         errors = {
@@ -58,7 +58,7 @@ class Family:
         assert max(errors.values()) < TOLERANCE, errors
 
     def test_leaving_out_any_part_would_show(self, served):
-        messages, name = ONE_PICTURE if self.slot else TEXT, next(iter(self.adapters))
+        messages, name = ONE_IMAGE if self.slot else TEXT, next(iter(self.adapters))
         reply = served.ask(name, messages)
         for part in self.parts:
             untuned = {key: value for key, value in served.weights["base"].items() if part in key}
@@ -72,11 +72,11 @@ class Family:
 
 
 class VisionFamily(Family):
-    def test_a_few_shot_chat_with_three_pictures(self, served):
+    def test_a_few_shot_chat_with_three_images(self, served):
         reply = served.ask("base", FEW_SHOT)
         assert served.error(reply, FEW_SHOT, served.weights["base"]) < TOLERANCE
 
-    def test_pictures_of_odd_sizes(self, served):
+    def test_images_of_odd_sizes(self, served):
         every_family.check_odd_sizes(served.server)
 
 
@@ -106,8 +106,8 @@ class TestInternVLOnPhi3(InternVL):
     adapters: ClassVar = {"dora": lora(PHI3 + INTERNVL_VISION, use_dora=True)}
     flags = "--limit-mm-per-prompt image=3 --drop-oldest-images"
 
-    def test_the_oldest_pictures_are_left_out(self, served):
-        body = {"messages": [*ONE_PICTURE, turn("assistant", "Yes."), *FEW_SHOT], "max_tokens": 1}
+    def test_the_oldest_images_are_left_out(self, served):
+        body = {"messages": [*ONE_IMAGE, turn("assistant", "Yes."), *FEW_SHOT], "max_tokens": 1}
         response = served.server.http.post("/v1/chat/completions", json=body)
         used = response.json()["usage"]["prompt_tokens_details"]["image_tokens"]
         assert response.headers["x-lorascope-dropped-images"] == "1"

@@ -7,10 +7,10 @@ from safetensors.torch import save_file
 
 from lorascope.core.units import GIB
 from tests.engine.smolvlm.conftest import MODEL
-from tests.support.every_family import ONE_PICTURE
+from tests.support.every_family import ONE_IMAGE
+from tests.support.images import user, word
 from tests.support.kinds import KINDS, write_adapter
 from tests.support.packing import ONE_KERNEL, write_packed
-from tests.support.pictures import user, word
 from tests.support.reference import BFLOAT16_TOLERANCE, Reference, load_model
 from tests.support.server import serving
 
@@ -33,12 +33,12 @@ def test_a_tiny_checkpoint(method, tiny_model, peft_adapters, tmp_path):
     adapter = shutil.copytree(peft_adapters / "all-linear", adapters / "tuned")
     flags = ("--served-model-name", "base", "--lora-dir", adapters, "--kv-cache-gib", CACHE_GIB)
     with serving(packed, *flags, **ONE_KERNEL) as server:
-        base, tuned = (reference.ask(server, name, ONE_PICTURE) for name in ("base", "tuned"))
+        base, tuned = (reference.ask(server, name, ONE_IMAGE) for name in ("base", "tuned"))
         refusal = server.load("dora", shutil.copytree(peft_adapters / "dora", adapters / ".dora"))
         cache = server.metric("lorascope_memory_bytes", use="cache")
-    reference.check(base, ONE_PICTURE, None, BFLOAT16_TOLERANCE)
-    reference.check(tuned, ONE_PICTURE, adapter, BFLOAT16_TOLERANCE, margin=2)
-    unrounded = reference.error(base, load_model(tiny_model), reference.inputs(ONE_PICTURE))
+    reference.check(base, ONE_IMAGE, None, BFLOAT16_TOLERANCE)
+    reference.check(tuned, ONE_IMAGE, adapter, BFLOAT16_TOLERANCE, margin=2)
+    unrounded = reference.error(base, load_model(tiny_model), reference.inputs(ONE_IMAGE))
     assert unrounded > 2 * BFLOAT16_TOLERANCE
     assert refusal.status_code == 400
     assert "stored quantized" in refusal.text

@@ -2,7 +2,7 @@
 
 import shutil
 
-from tests.support.pictures import blotches, user
+from tests.support.images import blotches, user
 from tests.support.reference import Reference
 from tests.support.server import free_port, starting
 

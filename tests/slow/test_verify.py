@@ -12,9 +12,9 @@ from safetensors.torch import load_file
 from lorascope.cli.main import main
 from tests.released.surface import SURFACE, key_paths
 from tests.support.adapter_files import lora_pair, write_lora
+from tests.support.images import blotches
 from tests.support.kinds import KINDS, lora, write_adapter
 from tests.support.merging import write_and_merge
-from tests.support.pictures import blotches
 from tests.support.tiny_families import TINY
 
 # As a sitecustomize module, this makes the server's compiler lose the projector.

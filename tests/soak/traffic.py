@@ -13,14 +13,14 @@ import torch
 from PIL.PngImagePlugin import PngInfo
 
 from lorascope.adapters.source import snapshot
-from tests.support.pictures import blotches, data_url, encoded, image_part, user
+from tests.support.images import blotches, data_url, encoded, image_part, user
 from tests.support.reference import TOLERANCE, Reference, load_model
 from tests.support.tools import PLACE, TOOLS
 
 CHAT = "/v1/chat/completions"
 SWAPPED, VERSIONS = "swapped", ["all-linear", "dora", "lora-and-saved"]
 STEADY = ["tower", "head"]
-PICTURES = [blotches(seed, size) for seed, size in enumerate([(96, 64), (40, 200), (130, 130)])]
+IMAGES = [blotches(seed, size) for seed, size in enumerate([(96, 64), (40, 200), (130, 130)])]
 QUESTIONS = ["What?", "Say more about this. " * 20]
 BAD = [
     {"model": "missing"},
@@ -46,10 +46,10 @@ class Traffic:
             self._names[snapshot(adapters / name, scratch / name)] = name
         for name in self._names.values():
             tuned = load_model(model, name and adapters / name)
-            for p, picture in enumerate(PICTURES):
+            for p, image in enumerate(IMAGES):
                 for q, question in enumerate(QUESTIONS):
                     with torch.no_grad():
-                        logits = tuned(**reference.inputs([user(picture, question)])).logits
+                        logits = tuned(**reference.inputs([user(image, question)])).logits
                     self._expected[name, p, q] = (
                         logits[0, -1].log_softmax(-1).topk(5).values.tolist()
                     )
@@ -70,9 +70,9 @@ class Traffic:
 
     def _request(self, chance, **fields):
         """Each file is new to every cache, though its pixels are known."""
-        p, q, note = chance.randrange(len(PICTURES)), chance.randrange(len(QUESTIONS)), PngInfo()
+        p, q, note = chance.randrange(len(IMAGES)), chance.randrange(len(QUESTIONS)), PngInfo()
         note.add_text("serial", str(chance.getrandbits(64)))
-        image = image_part(data_url(encoded(PICTURES[p], pnginfo=note)))
+        image = image_part(data_url(encoded(IMAGES[p], pnginfo=note)))
         body = {
             "model": chance.choice(["base", SWAPPED, SWAPPED, *STEADY]),
             "messages": [user(image, QUESTIONS[q])],
@@ -84,12 +84,12 @@ class Traffic:
         return body | fields, (p, q)
 
     def _check(self, body, case, reply):
-        """The first token's rivals are PEFT's, for the version that the reply names."""
+        """The first token's top logprobs are PEFT's, for the version that the reply names."""
         name = self._names[reply["system_fingerprint"]]
         assert name in {"base": [None], SWAPPED: VERSIONS}.get(body["model"], [body["model"]])
         self.versions_seen[name] += 1
         for step in reply["choices"][0]["logprobs"]["content"][:1]:
-            served = [rival["logprob"] for rival in step["top_logprobs"]]
+            served = [each["logprob"] for each in step["top_logprobs"]]
             assert served == pytest.approx(self._expected[name, *case], abs=TOLERANCE)
 
     async def _ask(self, http, chance, **fields):

@@ -51,7 +51,7 @@ class Tab:
         self.progress = page.get_by_role("region", name="Answers").get_by_role("status")
         self.notices = page.get_by_role("alert")
         self.models = page.get_by_role("checkbox")
-        self.pictures = page.get_by_role("list", name="Pictures").get_by_role("listitem")
+        self.images = page.get_by_role("list", name="Images").get_by_role("listitem")
 
     def open(self, url):
         self.page.goto(url)
@@ -75,7 +75,7 @@ class Tab:
     def choose(self, files):
         """From their names to their contents."""
         chosen = [{"name": name, "mimeType": "", "buffer": data} for name, data in files.items()]
-        self.page.get_by_label("Choose pictures").set_input_files(chosen)
+        self.page.get_by_label("Choose images").set_input_files(chosen)
 
     def ask(self, question="Hi"):
         self.page.get_by_role("textbox", name="Question").fill(question)

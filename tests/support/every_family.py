@@ -2,7 +2,7 @@
 
 from concurrent.futures import ThreadPoolExecutor
 
-from tests.support.pictures import blotches, turn, user
+from tests.support.images import blotches, turn, user
 
 FEW_SHOT = [
     user(blotches(1, (500, 460)), "这是什么?"),
@@ -11,7 +11,7 @@ FEW_SHOT = [
     turn("assistant", "一条河 🌊"),
     user("Last:", blotches(3, (64, 64))),
 ]
-ONE_PICTURE = [user(blotches(4, (520, 440)), "Read the receipt.")]
+ONE_IMAGE = [user(blotches(4, (520, 440)), "Read the receipt.")]
 TEXT = [turn("system", "Be brief."), user("Tell the story of the three little pigs.")]
 ODD_SIZES = [(40, 3), (3, 40), (1, 1), (3000, 5)]
 

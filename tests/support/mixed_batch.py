@@ -3,13 +3,13 @@
 import random
 from concurrent.futures import ThreadPoolExecutor
 
+from tests.support.images import blotches, user
 from tests.support.kinds import KINDS
-from tests.support.pictures import blotches, user
 
 NAMES = ["base", *KINDS]
 CHATS = {
-    # Two pictures, so that one call to the vision tower holds more than one.
-    "pictures": [user(blotches(1), "and", blotches(2, (50, 120)), "How do they differ?")],
+    # Two images, so that one call to the vision tower holds more than one.
+    "images": [user(blotches(1), "and", blotches(2, (50, 120)), "How do they differ?")],
     "text": [user("Tell the story of the three little pigs, at some length. " * 3)],
 }
 

@@ -14,8 +14,8 @@ from transformers.models.idefics2.modeling_idefics2 import (
 )
 from transformers.models.internvl.modeling_internvl import InternVLModel
 
+from tests.support.images import images_in
 from tests.support.layouts import HEAD_SIZE, KEY_HEADS, LAYERS, PATCH, TOWER_WIDTH, WIDTH
-from tests.support.pictures import pictures_in
 from tests.support.recorded_tiles import in_one_row, minicpm_slices, phi3_crops, record_of
 from tests.support.tiny_families import TOWER
 
@@ -43,14 +43,14 @@ INTERN_VIT_NAMES = {
 
 @torch.no_grad()
 def logits(tiny, tensors, ids, slot, messages):
-    """The positions of the token `slot` in `ids` get the pictures' features."""
+    """The positions of the token `slot` in `ids` get the images' features."""
     tensors = {name: tensor.float() for name, tensor in tensors.items()}
     model = _language_model(tiny.language, _under(tiny.language_prefix, tensors))
     ids = torch.tensor(ids)
     embeddings = model.get_input_embeddings()(ids) * tiny.language.get("scale_emb", 1)
-    if pictures := pictures_in(messages):
+    if images := images_in(messages):
         encode = {"internvl_chat": _internvl, "minicpmv": _minicpm, "phi3_v": _phi3_vision}
-        features = [encode[tiny.config["model_type"]](tiny, tensors, p) for p in pictures]
+        features = [encode[tiny.config["model_type"]](tiny, tensors, p) for p in images]
         embeddings[ids == slot] = torch.cat(features)
     return model(inputs_embeds=embeddings[None], logits_to_keep=16).logits[0]
 
@@ -101,13 +101,13 @@ def _language_model(settings, tensors):
     return _loaded(transformers.AutoModelForCausalLM.from_config(config), tensors)
 
 
-def _internvl(tiny, tensors, picture):
+def _internvl(tiny, tensors, image):
     processor = transformers.GotOcr2ImageProcessorPil(
         size={"height": 448, "width": 448},
         image_mean=[0.485, 0.456, 0.406],
         image_std=[0.229, 0.224, 0.225],
     )
-    tiles = processor(picture, crop_to_patches=True, max_patches=12, return_tensors="pt")
+    tiles = processor(image, crop_to_patches=True, max_patches=12, return_tensors="pt")
     config = transformers.InternVLVisionConfig(**TOWER, attention_bias=True, image_size=448)
     own = _renamed(_under("vision_model.", tensors), INTERN_VIT_NAMES)
     own = _split_qkv(own, "attn.qkv", "attention", lambda fused: fused.chunk(3))

@@ -8,7 +8,7 @@ from functools import cache
 import torch
 from transformers import AutoConfig, AutoModelForImageTextToText, AutoProcessor
 
-from tests.support.pictures import pictures_in
+from tests.support.images import images_in
 
 TOLERANCE = 0.005  # In float32. Every adapter under test has many times this effect.
 BFLOAT16_TOLERANCE = 0.1
@@ -90,9 +90,9 @@ class Reference(Vocabulary):
         text = self.processor.apply_chat_template(
             turns, chat_template=chat_template, add_generation_prompt=True
         )
-        images = pictures_in(messages) or None
+        images = images_in(messages) or None
         inputs = self.processor(text=text, images=images, return_tensors="pt", **image_options)
-        if not torch.cuda.is_available():  # vLLM's CPU attention is causal within Gemma's pictures.
+        if not torch.cuda.is_available():  # vLLM's CPU attention is causal within Gemma's images.
             inputs.pop("token_type_ids", None)
         return inputs
 

@@ -9,7 +9,7 @@ from lorascope.model.hub import Location
 from lorascope.model.tokenizers import load_tokenizer
 from lorascope.prompts.style import PromptStyle
 
-PICTURE = ImageRef("", "auto", "picture")
+IMAGE = ImageRef("", "auto", "image")
 
 
 def style_of(folder, family=None, template=None):

@@ -1,6 +1,6 @@
 """A tool, a chat that uses it, and a chat template that knows tools."""
 
-from tests.support.pictures import turn, user
+from tests.support.images import turn, user
 
 PLACE = {
     "type": "object",

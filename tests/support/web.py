@@ -1,4 +1,4 @@
-"""A loopback site that serves a picture well, and in several bad ways."""
+"""A loopback site that serves an image well, and in several bad ways."""
 
 import gzip
 import threading
@@ -6,9 +6,9 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-from tests.support.pictures import blotches, encoded
+from tests.support.images import blotches, encoded
 
-PICTURE = blotches(0)
+IMAGE = blotches(0)
 
 
 @dataclass
@@ -24,23 +24,23 @@ class _Handler(BaseHTTPRequestHandler):
         site = self.server.site
         site.requests.append((self.path, self.headers))
         match self.path.partition("?")[0]:
-            case "/picture":
-                self._answer(200, encoded(PICTURE))
+            case "/image":
+                self._answer(200, encoded(IMAGE))
             case "/moved":
-                self._answer(302, location="/picture?signature=a%2Fb+c")
+                self._answer(302, location="/image?signature=a%2Fb+c")
             case "/loop":
                 self._answer(302, location="/loop")
             case "/compressed":
-                self._answer(200, gzip.compress(encoded(PICTURE)), **{"content-encoding": "gzip"})
+                self._answer(200, gzip.compress(encoded(IMAGE)), **{"content-encoding": "gzip"})
             case "/inflates":
                 self._answer(200, gzip.compress(bytes(10**5)), **{"content-encoding": "gzip"})
             case "/to-localhost":
-                self._answer(302, location=site.url.replace("127.0.0.1", "localhost") + "/picture")
+                self._answer(302, location=site.url.replace("127.0.0.1", "localhost") + "/image")
             case "/busy":
                 self._answer(503)
             case "/meets":
                 site.three_at_once.wait(10)
-                self._answer(200, encoded(PICTURE))
+                self._answer(200, encoded(IMAGE))
             case "/drips":
                 self._pour(b"\xff", 0.02)
             case "/endless":
@@ -69,7 +69,7 @@ class _Handler(BaseHTTPRequestHandler):
 
 
 @contextmanager
-def serving_pictures():
+def serving_images():
     with ThreadingHTTPServer(("127.0.0.1", 0), _Handler) as server:
         server.site = Site(f"http://127.0.0.1:{server.server_port}")
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()

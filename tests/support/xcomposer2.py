@@ -7,8 +7,8 @@ import transformers
 from torch.nn import functional
 
 from tests.support import layouts
+from tests.support.images import images_in
 from tests.support.layouts import HEAD_SIZE, KEY_HEADS, LAYERS, PATCH, TOWER_WIDTH, WIDTH
-from tests.support.pictures import pictures_in
 from tests.support.tiny_families import TOWER, VOCABULARY, Tiny, language_config
 from tests.support.tokenizers import write_sentencepiece
 
@@ -50,8 +50,8 @@ def logits(tiny, tensors, ids, slot, messages, mask=None):
     """`mask` puts one value in the place of every position's own."""
     tensors, ids = {name: t.float() for name, t in tensors.items()}, torch.tensor(ids)
     x = tensors["model.tok_embeddings.weight"][ids]
-    if pictures := pictures_in(messages):
-        x[ids == slot] = torch.cat([_features(tensors, picture) for picture in pictures])
+    if images := images_in(messages):
+        x[ids == slot] = torch.cat([_features(tensors, image) for image in images])
     is_image = (ids == slot)[:, None] if mask is None else mask
 
     def norm(name, x):
@@ -83,12 +83,12 @@ def _attend(qkv, theta):
     return read.permute(2, 0, 1, 3).flatten(1)
 
 
-def _features(tensors, picture):
+def _features(tensors, image):
     size = {"height": SIZE, "width": SIZE}
     processor = transformers.CLIPImageProcessorPil(size=size, do_center_crop=False)
     tower = transformers.CLIPVisionModel(transformers.CLIPVisionConfig(**TOWER, image_size=SIZE))
     tower.load_state_dict({name: tensors[f"{CLIP_PREFIX}.{name}"] for name in tower.state_dict()})
-    patches = tower.eval()(**processor(picture, return_tensors="pt")).last_hidden_state[0, 1:]
+    patches = tower.eval()(**processor(image, return_tensors="pt")).last_hidden_state[0, 1:]
 
     def project(index, x):
         weight, bias = (tensors[f"vision_proj.{index}.{name}"] for name in ("weight", "bias"))

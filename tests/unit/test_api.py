@@ -10,7 +10,7 @@ import pytest
 from lorascope.api import transport
 from lorascope.core.errors import EngineError
 from tests.support.adapter_files import write_lora
-from tests.support.pictures import blotches, data_url, encoded, image_part, turn, user
+from tests.support.images import blotches, data_url, encoded, image_part, turn, user
 from tests.support.scripted import FOREVER, ScriptedEngine, scripted_server
 from tests.support.server import error_of, eventually
 
@@ -44,7 +44,7 @@ def with_image(url):
         ),
         ({"max_tokens": 500}, "messages", "context_length_exceeded"),
         ({"messages": [user("x" * 10**6)]}, "messages", "context_length_exceeded"),
-        (with_image("file:///picture.png"), "messages[0].content[1]", "invalid_image_url"),
+        (with_image("file:///image.png"), "messages[0].content[1]", "invalid_image_url"),
         (with_image("data:image/png;base64,***"), "messages[0].content[1]", "invalid_base64_image"),
         (with_image(data_url(b"%PDF-1.7")), "messages[0].content[1]", "invalid_image"),
     ],
@@ -118,8 +118,8 @@ def test_leaving_frees_the_request_and_its_adapter(stream, client, engine, root)
 
 
 def test_too_many_images_counts_history(client, style, compiler):
-    pictures = [blotches(n, (n, n)) for n in range(1, 6)]
-    messages = [user(pictures[0]), turn("assistant", "Yes."), user("Now", *pictures[1:])]
+    images = [blotches(n, (n, n)) for n in range(1, 6)]
+    messages = [user(images[0]), turn("assistant", "Yes."), user("Now", *images[1:])]
     with pytest.raises(openai.BadRequestError, match="5 images, counting those in earlier turns"):
         client.chat("base", messages)
 
@@ -201,7 +201,7 @@ def test_events_are_ascii_so_that_no_client_splits_a_line(client, engine, style)
     assert "".join(delta["content"] for delta in deltas) == "a\u2028b"
 
 
-def test_a_picture_is_prepared_once_for_every_turn_and_adapter(client, engine, root):
+def test_a_image_is_prepared_once_for_every_turn_and_adapter(client, engine, root):
     client.load("other", write_lora(root / "other"))
     first = [user(blotches("once"), "What?")]
     later = [*first, turn("assistant", "A field."), user(blotches("once"))]

@@ -15,9 +15,9 @@ from PIL import Image, ImageCms, ImageDraw, ImageOps
 from lorascope.core import errors
 from lorascope.media import limits
 from lorascope.media.formats import SIGNATURES
-from lorascope.media.image.decode import Picture
+from lorascope.media.image.decode import EncodedImage
 from lorascope.media.image.jpeg import Jpeg
-from tests.support.pictures import blotches, encoded
+from tests.support.images import blotches, encoded
 
 UPRIGHT = blotches(0, (64, 48))
 RED = (200, 40, 40)
@@ -27,7 +27,7 @@ BAD_RESOLUTION = b"Exif\0\0II*\0" + struct.pack(
 
 
 def decode(content):
-    return Picture(content).decode()
+    return EncodedImage(content).decode()
 
 
 def distance(first, second):
@@ -35,11 +35,11 @@ def distance(first, second):
     return np.abs(np.asarray(first, float) - np.asarray(second.convert("RGB"), float)).mean()
 
 
-def saved(picture, file_format, **options):
+def saved(image, file_format, **options):
     if file_format != "HEIF":
-        return encoded(picture, file_format, **options)
+        return encoded(image, file_format, **options)
     file = io.BytesIO()
-    pillow_heif.from_pillow(picture).save(file, quality=90, **options)
+    pillow_heif.from_pillow(image).save(file, quality=90, **options)
     return file.getvalue()
 
 
@@ -73,23 +73,23 @@ def test_damaged_exif_reads_as_none(exif):
 def lettering(ink):
     mask = Image.new("L", (96, 32))
     ImageDraw.Draw(mask).text((4, 4), "TOTAL", 255, font_size=24)
-    picture = Image.new("RGBA", mask.size, ink)  # The hidden pixels have the ink's colour too.
-    picture.putalpha(mask)
-    return picture, mask
+    image = Image.new("RGBA", mask.size, ink)  # The hidden pixels have the ink's colour too.
+    image.putalpha(mask)
+    return image, mask
 
 
 def test_black_text_on_transparency_reads_as_on_white():
-    picture, mask = lettering("black")
+    image, mask = lettering("black")
     on_white = ImageOps.invert(mask)
     keyed = on_white.convert("RGB")
     keyed.paste((0, 255, 0), mask=mask.point(lambda value: 255 * (value == 0)))
     files = {
-        "RGBA": encoded(picture),
-        "grey and alpha": encoded(picture.convert("LA")),
-        "palette": encoded(picture.quantize()),
+        "RGBA": encoded(image),
+        "grey and alpha": encoded(image.convert("LA")),
+        "palette": encoded(image.quantize()),
         "colour key": encoded(keyed, transparency=(0, 255, 0)),
         "white key": encoded(on_white, transparency=255),
-        "WebP": encoded(picture, "WEBP", lossless=True),
+        "WebP": encoded(image, "WEBP", lossless=True),
     }
     for name, content in files.items():
         assert distance(decode(content), on_white) < 2, name
@@ -97,10 +97,10 @@ def test_black_text_on_transparency_reads_as_on_white():
 
 
 def test_white_text_on_transparency_stays_legible():
-    picture, mask = lettering("white")
-    assert distance(decode(encoded(picture)), mask) < 1
-    picture.paste((0, 0, 0, 255), (95, 0, 96, 1))
-    beside_black = decode(encoded(picture)).convert("L")
+    image, mask = lettering("white")
+    assert distance(decode(encoded(image)), mask) < 1
+    image.paste((0, 0, 0, 255), (95, 0, 96, 1))
+    beside_black = decode(encoded(image)).convert("L")
     assert (beside_black.getpixel((0, 0)), beside_black.getextrema()) == (128, (0, 255))
 
 
@@ -124,8 +124,8 @@ def test_a_colour_key_in_16_bits():
     ("mode", "file_format"), [("CMYK", "JPEG"), ("CMYK", "TIFF"), ("L", "JPEG"), ("1", "TIFF")]
 )
 def test_other_modes(mode, file_format):
-    picture = UPRIGHT.convert(mode)
-    assert distance(decode(encoded(picture, file_format)), picture) < 9
+    image = UPRIGHT.convert(mode)
+    assert distance(decode(encoded(image, file_format)), image) < 9
 
 
 def test_a_colour_profile_is_applied_and_a_damaged_one_is_not():
@@ -133,8 +133,8 @@ def test_a_colour_profile_is_applied_and_a_damaged_one_is_not():
     swapped = srgb.replace(b"rXYZ", b"?XYZ").replace(b"bXYZ", b"rXYZ").replace(b"?XYZ", b"bXYZ")
 
     def colour(profile, mode="RGB"):
-        picture = Image.new(mode, (8, 8), RED)
-        return decode(encoded(picture, icc_profile=profile)).getpixel((0, 0))
+        image = Image.new(mode, (8, 8), RED)
+        return decode(encoded(image, icc_profile=profile)).getpixel((0, 0))
 
     assert colour(swapped) == colour(swapped, "RGBA") == pytest.approx(RED[::-1], abs=1)
     assert colour(srgb) == colour(srgb[:200]) == RED
@@ -175,13 +175,13 @@ def test_too_many_pixels_are_refused_from_the_header(size):
 
 def test_a_jpeg_over_the_limit_passes_at_a_reduced_scale(monkeypatch):
     monkeypatch.setattr(limits, "MAX_DECODED_PIXELS", 999)
-    assert Picture(encoded(UPRIGHT, "JPEG")).decode(4).size == (16, 12)
+    assert EncodedImage(encoded(UPRIGHT, "JPEG")).decode(4).size == (16, 12)
     with pytest.raises(errors.ImageTooLargeError, match="64x48 pixels, and the limit is 999"):
-        Picture(encoded(UPRIGHT, "JPEG", progressive=True)).decode(4)
+        EncodedImage(encoded(UPRIGHT, "JPEG", progressive=True)).decode(4)
 
 
 @pytest.mark.parametrize("file_format", SIGNATURES)
-def test_a_damaged_file_gives_an_rgb_picture_or_a_400(file_format, monkeypatch):
+def test_a_damaged_file_gives_an_rgb_image_or_a_400(file_format, monkeypatch):
     monkeypatch.setattr(limits, "MAX_DECODED_PIXELS", 10**6)
     clean = saved(UPRIGHT, file_format, exif=oriented(6))
     edit = st.tuples(st.integers(0, 500), st.binary(max_size=4), st.integers(0, 4))
@@ -193,10 +193,10 @@ def test_a_damaged_file_gives_an_rgb_picture_or_a_400(file_format, monkeypatch):
         for position, inserted, removed in edits:
             content[position : position + removed] = inserted
         with suppress(errors.ImageError):
-            picture = decode(bytes(content))
-            assert picture.mode == "RGB"
-            assert len(picture.tobytes()) == 3 * picture.width * picture.height > 0
-            assert picture.getexif().get(0x0112) not in range(2, 9)  # Or it would be turned twice.
+            image = decode(bytes(content))
+            assert image.mode == "RGB"
+            assert len(image.tobytes()) == 3 * image.width * image.height > 0
+            assert image.getexif().get(0x0112) not in range(2, 9)  # Or it would be turned twice.
 
     check()
 

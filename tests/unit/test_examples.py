@@ -9,9 +9,9 @@ each_task = pytest.mark.parametrize("task", TASKS, ids=lambda task: task.name)
 
 
 @each_task
-def test_pictures_are_repeatable_and_no_two_are_alike(task):
+def test_images_are_repeatable_and_no_two_are_alike(task):
     def drawn(split):
-        return [sample.picture.tobytes() for sample in task.samples(split, 10)]
+        return [sample.image.tobytes() for sample in task.samples(split, 10)]
 
     assert drawn("train") == drawn("train")
     assert len({*drawn("train"), *drawn("test"), *drawn("show")}) == 30
@@ -49,7 +49,7 @@ def test_a_reply_needs_every_fact():
 def test_the_training_shortcut_gives_the_whole_model_s_loss(tiny_model):
     model = transformers.AutoModelForImageTextToText.from_pretrained(tiny_model, dtype="float32")
     processor = transformers.AutoProcessor.from_pretrained(tiny_model, do_image_splitting=False)
-    inputs = train.encode(processor, "Which?", [TASKS[0].samples("train", 1)[0].picture])
+    inputs = train.encode(processor, "Which?", [TASKS[0].samples("train", 1)[0].image])
     prompt, answer = inputs.input_ids[0], torch.tensor(processor.tokenizer.encode(" seven"))
 
     hidden = train.frozen_part(model, inputs.pixel_values[0])

@@ -2,9 +2,9 @@
 
 from types import SimpleNamespace
 
-from lorascope.plugin.fairness import PATIENCE_SECONDS, who_yields
+from lorascope.plugin.fairness import MAX_WAIT_SECONDS, who_yields
 
-LATE = 10 + PATIENCE_SECONDS + 0.1
+LATE = 10 + MAX_WAIT_SECONDS + 0.1
 
 
 def request(adapter, arrival, priority=0):

@@ -5,7 +5,7 @@ import pytest
 from lorascope.core.errors import StartupError, TemplateError
 from lorascope.core.naming import Part
 from lorascope.model.families.catalog import BUILT_IN, choose_family
-from tests.support.styles import PICTURE, said, style_of
+from tests.support.styles import IMAGE, said, style_of
 
 
 def internvl(template, backbone, **others):
@@ -79,9 +79,7 @@ def test_a_users_file_changes_only_what_it_says(tiny_model, tmp_path):
     file = tmp_path / "mine.yaml"
     file.write_text("system-prompt: Be kind.\nstop_tokens: <|spare|>\nmodules: {tower: eyes}")
     style = style_of(tiny_model, str(file))
-    assert style.builder.draft([said("user", PICTURE)]).text.startswith(
-        "<|im_start|>system:Be kind."
-    )
+    assert style.builder.draft([said("user", IMAGE)]).text.startswith("<|im_start|>system:Be kind.")
     assert "Be kind" not in style.builder.draft([said("system", "No."), said("user", "Hi")]).text
     assert style.tokenizer.convert_tokens_to_ids("<|spare|>") in style.answers.stop_token_ids
     assert {"eyes", "vision_model"} <= set(style.family.modules[Part.TOWER])

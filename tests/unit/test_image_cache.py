@@ -1,4 +1,4 @@
-"""Each picture is prepared once, and only while someone wants it."""
+"""Each image is prepared once, and only while someone wants it."""
 
 import asyncio
 import threading

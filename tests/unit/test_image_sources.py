@@ -20,11 +20,11 @@ from lorascope.media.fetch.data_url import read_data_url
 from lorascope.media.loader import image_loader
 from lorascope.media.tasks import for_each
 from tests.support.data_urls import SPELLINGS, near_misses
-from tests.support.pictures import encoded
+from tests.support.images import encoded
 from tests.support.scripted import ScriptedEngine
-from tests.support.web import PICTURE
+from tests.support.web import IMAGE
 
-CONTENT = encoded(PICTURE)
+CONTENT = encoded(IMAGE)
 
 
 def read(*urls, **flags):
@@ -56,10 +56,10 @@ def test_any_text_gives_bytes_or_a_400(text):
     [
         (f"data:image/png;base64,{base64.b64encode(CONTENT)}", r"call \.decode\(\)"),
         ("data:image/png;base64", "no comma"),
-        ("ftp://127.0.0.1/picture", "must be a URL"),
+        ("ftp://127.0.0.1/image", "must be a URL"),
         ("photos/cat.png", "must be a URL"),
         ("/home/photos", "must be a URL"),
-        ("file:///picture.png", "--allowed-local-media-path"),
+        ("file:///image.png", "--allowed-local-media-path"),
         ("http://", "malformed"),
     ],
     ids=lambda value: value[:30],
@@ -72,12 +72,12 @@ def test_a_url_that_cannot_be_read(url, message):
 def test_a_signed_url_is_requested_byte_for_byte_through_redirects(web):
     assert read(f"{web.url}/moved?key=x%3D%2f&list=a,b~") == [CONTENT]
     paths = [path for path, _ in web.requests]
-    assert paths == ["/moved?key=x%3D%2f&list=a,b~", "/picture?signature=a%2Fb+c"]
+    assert paths == ["/moved?key=x%3D%2f&list=a,b~", "/image?signature=a%2Fb+c"]
     assert web.requests[0][1]["user-agent"].startswith("lorascope/")
 
 
 def test_a_host_name_is_sent_although_its_address_is_pinned(web):
-    assert read(web.url.replace("127.0.0.1", "localhost") + "/picture") == [CONTENT]
+    assert read(web.url.replace("127.0.0.1", "localhost") + "/image") == [CONTENT]
     assert web.requests[0][1]["host"].startswith("localhost:")
 
 
@@ -103,7 +103,7 @@ def test_a_failed_download_names_its_part_and_hides_the_query(path, cause, web, 
     assert "secret" not in str(caught.value)
 
 
-@pytest.mark.parametrize("path", ["picture", "endless", "inflates"])
+@pytest.mark.parametrize("path", ["image", "endless", "inflates"])
 def test_a_download_ends_at_the_byte_limit(path, web, monkeypatch):
     monkeypatch.setattr(limits, "MAX_BYTES", 999)
     with pytest.raises(errors.ImageTooLargeError, match="or more, and the limit is 999 bytes"):
@@ -121,7 +121,7 @@ def test_a_compressed_download(web):
 
 def test_loopback_is_refused_by_default_before_any_request(web):
     with pytest.raises(errors.ImageUrlError, match="--allow-private-media"):
-        read(f"{web.url}/picture", allow_private_media=False)
+        read(f"{web.url}/image", allow_private_media=False)
     assert not web.requests
 
 
@@ -181,14 +181,14 @@ def test_patterns_for_hosts():
 
 
 def test_local_files_with_no_way_out_of_the_folder(tmp_path):
-    root, outside = tmp_path / "open", tmp_path / "open-not" / "picture.png"
+    root, outside = tmp_path / "open", tmp_path / "open-not" / "image.png"
     for file in (root / "a b.png", outside):
         file.parent.mkdir()
         file.write_bytes(CONTENT)
     (root / "link").symlink_to(outside)
     (root / "folder").symlink_to(outside.parent)
     assert read(f"file://{root}/{quote('a b.png')}", allowed_local_media_path=root) == [CONTENT]
-    ways = ["link", "folder/picture.png", "../open-not/picture.png", "%2e%2e/open-not/picture.png"]
+    ways = ["link", "folder/image.png", "../open-not/image.png", "%2e%2e/open-not/image.png"]
     for url in [outside.as_uri(), *(f"file://{root}/{way}" for way in [*ways, "", "none", "%00"])]:
         with pytest.raises(errors.ImageUrlError, match="does not lead to a readable file"):
             read(url, allowed_local_media_path=root)

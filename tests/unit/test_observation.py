@@ -11,7 +11,7 @@ from lorascope.api.record import RequestRecord
 from lorascope.core.errors import EngineError
 from lorascope.core.in_flight import ConcurrencySlots
 from lorascope.core.output import Usage
-from tests.support.pictures import blotches, user
+from tests.support.images import blotches, user
 from tests.support.server import eventually
 
 CHAT = "/v1/chat/completions"

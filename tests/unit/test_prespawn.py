@@ -1,4 +1,4 @@
-"""When the engine's early process will not do."""
+"""Which set-ups the prespawned process suits."""
 
 from contextlib import closing
 from types import SimpleNamespace

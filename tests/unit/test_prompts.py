@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 from lorascope.core.errors import RequestError, TemplateError
 from lorascope.model.prompt_files import PromptFiles
 from lorascope.prompts import jinja
-from lorascope.prompts.encoder import IMAGE
+from lorascope.prompts.encoder import IMAGE as PLACEHOLDER_ID
 from lorascope.prompts.image_rule import changed_settings
-from tests.support.styles import PICTURE, said, style_of
+from tests.support.styles import IMAGE, said, style_of
 from tests.support.tiny_idefics3 import SPECIAL_TOKENS
 
 FRAGMENTS = [*SPECIAL_TOKENS[:6], "<", "<image", ">", "<|im_", "end|>", " ", "\n", "the", "7", "é"]
@@ -22,11 +22,11 @@ LINES = "{% for m in messages %}{{ m.role + '=' + m.content }}\n{% endfor %}"
 
 @given(tricky, tricky, tricky)
 def test_users_text_stays_text_also_across_parts(style, first, second, answer):
-    messages = [said("user", first, second, PICTURE), said("assistant", answer), said("user", "?")]
+    messages = [said("user", first, second, IMAGE), said("assistant", answer), said("user", "?")]
     ids = style.builder.draft(messages).ids
-    control = [n for n in ids if n == IMAGE or n in style.tokenizer.added_tokens_decoder]
+    control = [n for n in ids if n == PLACEHOLDER_ID or n in style.tokenizer.added_tokens_decoder]
     start, end = style.tokenizer.convert_tokens_to_ids(["<|im_start|>", "<end_of_utterance>"])
-    assert control == [start, IMAGE, end, end, end]
+    assert control == [start, PLACEHOLDER_ID, end, end, end]
     assert style.tokenizer.decode([n for n in ids if n not in control]) == (
         f"user:{first}{second}\nassistant:{answer}\nuser:?\nassistant:"
     )
@@ -41,7 +41,7 @@ def test_ids_are_the_tokenizers_own(style, text):
 
 def test_a_template_that_takes_strings_gets_the_parts_in_order(tiny_model):
     draft = style_of(tiny_model, template=LINES).builder.draft(
-        [said("user", "A", PICTURE, "B", PICTURE)]
+        [said("user", "A", IMAGE, "B", IMAGE)]
     )
     assert draft.text == "user=A\n<image>\nB\n<image>\nassistant="
 
@@ -60,10 +60,10 @@ def test_a_system_message_arrives_once_where_the_template_has_no_such_role(
     style = style_of(tiny_model, template=without_system)
     plain = style.builder.draft([said("system", "Rules."), said("user", "Hi")])
     assert plain.text == "user=Rules.\n\nHi\nassistant="
-    with_picture = style.builder.draft([said("system", "Rules."), said("user", PICTURE, "Hi")])
-    assert with_picture.text == "user=Rules.\n\n\n<image>\nHi\nassistant="
+    with_image = style.builder.draft([said("system", "Rules."), said("user", IMAGE, "Hi")])
+    assert with_image.text == "user=Rules.\n\n\n<image>\nHi\nassistant="
     with pytest.raises(RequestError, match="placed 0 images for the 1 sent"):
-        style.builder.draft([said("system", PICTURE), said("user", "Hi")])
+        style.builder.draft([said("system", IMAGE), said("user", "Hi")])
 
 
 def test_a_message_that_the_template_drops_is_an_error(tiny_model):

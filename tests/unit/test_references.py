@@ -21,21 +21,21 @@ from lorascope.tasks.verify.tuning import NoReferenceError, Tuning
 from lorascope.tasks.verify.verdict import distance
 from lorascope.tasks.verify.weights import jittered, rounded
 from tests.support.adapter_files import LAYER, altered_copy, lora_pair, renaming, write_lora
+from tests.support.images import blotches, user
 from tests.support.kinds import KINDS, Kind, lora, write_adapter
 from tests.support.merging import write_and_merge
-from tests.support.pictures import blotches, user
 from tests.support.reference import Reference, load_model
 from tests.support.styles import style_of
 from tests.support.tiny_families import TINY
 from tests.support.tiny_native import write_native
 
 NAMING = Naming(built_in("idefics3").modules)
-PICTURE = blotches(3)
+IMAGE = blotches(3)
 
 
 @pytest.fixture(scope="module")
 def same_logits(tiny_model):
-    inputs = Reference(tiny_model).inputs([user(PICTURE, "What is it?")])
+    inputs = Reference(tiny_model).inputs([user(IMAGE, "What is it?")])
 
     @torch.no_grad()
     def check(model, adapter):
@@ -105,15 +105,15 @@ def test_an_answer_is_scored_as_with_the_models_own_processor(family, tmp_path):
     adapter, style = write_adapter(model, Kind(targets), tmp_path / "adapter"), style_of(model)
     reference = Reference(model)
     reference.processor.chat_template += "ab"
-    inputs = reference.inputs([user(PICTURE, "What is it?")])
-    if family == "gemma3":  # Its pictures attend both ways, as on a GPU.
+    inputs = reference.inputs([user(IMAGE, "What is it?")])
+    if family == "gemma3":  # Its images attend both ways, as on a GPU.
         is_image = inputs.input_ids == reference.processor.tokenizer.image_token_id
         inputs["token_type_ids"] = is_image.long()
     with torch.no_grad():
         rows = load_model(model, adapter)(**inputs).logits[0, -3:].log_softmax(-1)
     *prompt, a, b = inputs.input_ids[0].tolist()
     steps = [dict(enumerate(row.tolist())) for row in rows]
-    answers = [Answer(Question("", Sample(PICTURE)), prompt, (a, b, b), steps)]
+    answers = [Answer(Question("", Sample(IMAGE)), prompt, (a, b, b), steps)]
     subject = subject_of(model, adapter, style, image_options=lambda _: {})
     expected = PeftReference.of(subject).expect(answers, answers)
     assert distance(scores_of(answers), expected.whole) < 1e-4
@@ -179,8 +179,8 @@ def test_rounding_keeps_a_small_change_and_the_jitter_is_as_large(dtype):
 def test_tokens_that_a_reply_cannot_tell_apart_are_not_compared(tmp_path):
     style = style_of(TINY["internvl-internlm2"].write(tmp_path))
     vocabulary, ids = Vocabulary(style), style.tokenizer.convert_tokens_to_ids
-    rivals = [{"bytes": list(text), "logprob": -2} for text in (b"e", b"<img>")]
-    chosen = {"bytes": list(b"a"), "logprob": -1, "top_logprobs": rivals}
+    top = [{"bytes": list(text), "logprob": -2} for text in (b"e", b"<img>")]
+    chosen = {"bytes": list(b"a"), "logprob": -1, "top_logprobs": top}
     tokens, steps = vocabulary.read([chosen, chosen | {"bytes": []}, chosen])
     assert (tokens, steps) == ((ids("a"),), [{ids("a"): -1, ids("<img>"): -2}])
     assert {ids("<0x61>"), ids("<IMG_CONTEXT>")} <= set(vocabulary.banned)

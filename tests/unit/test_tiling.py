@@ -111,7 +111,7 @@ def test_phi3_tokens_agree_with_its_crops(size):
     assert cropper.expansion(size).count("<|image|>") == tokens
 
 
-def test_phi3_pads_a_tall_picture_with_white_on_both_sides():
+def test_phi3_pads_a_tall_image_with_white_on_both_sides():
     cropper = Phi3Cropper(CropSettings(num_crops=2, image_mean=[0] * 3, image_std=[1] * 3))
     _, top, bottom = cropper.features(quadrants((100, 400)))["pixel_values"]
     seen = [tuple(tile[:, 100, x].tolist()) for tile in (top, bottom) for x in (10, 120, 200, 330)]

@@ -6,7 +6,7 @@ import pytest
 
 from lorascope.core.errors import TemplateError
 from lorascope.prompts.encoder import Encoder
-from tests.support.pictures import blotches, data_url, encoded, turn, user
+from tests.support.images import blotches, data_url, encoded, turn, user
 from tests.support.scripted import scripted_server
 from tests.support.styles import said, style_of
 from tests.support.tokenizers import byte_tokenizer
@@ -87,8 +87,8 @@ def test_template_variables(engine, tiny_model, compiler, style):
 
 
 def test_responses_and_chat_make_the_same_prompt(client, engine):
-    engine.max_model_len, picture = 1000, data_url(encoded(blotches(1)))
-    output = [{"type": "input_text", "text": "Map:"}, {"type": "input_image", "image_url": picture}]
+    engine.max_model_len, image = 1000, data_url(encoded(blotches(1)))
+    output = [{"type": "input_text", "text": "Map:"}, {"type": "input_image", "image_url": image}]
     client.sdk.responses.create(
         model="base",
         instructions="Be brief.",

@@ -18,7 +18,7 @@ def total(sizes):
     for name, size in sizes.items():
         chance = random.Random(str(name))
         for step in scores.values():
-            shared = chance.gauss(0, size / 2**0.5)  # As softmax moves all rivals together.
+            shared = chance.gauss(0, size / 2**0.5)  # As softmax moves all tokens together.
             step.update({t: v + shared + chance.gauss(0, size / 2**0.5) for t, v in step.items()})
     return scores
 

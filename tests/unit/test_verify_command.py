@@ -10,7 +10,7 @@ from lorascope.cli.main import main
 from lorascope.cli.verify import describe
 from lorascope.core.errors import EngineError, StartupError
 from lorascope.tasks.verify.questions import MAX_EDGE, Material
-from tests.support.pictures import blotches, encoded
+from tests.support.images import blotches, encoded
 
 
 @pytest.fixture(autouse=True)
@@ -68,10 +68,10 @@ def test_a_photo_is_turned_upright_and_shrunk(tmp_path):
     exif[0x0112] = 6
     photo.save(tmp_path / "photo.jpg", exif=exif)
     material = Material.read([tmp_path / "photo.jpg"], ["One?", "Two?"])
-    assert material.pictures[0].size == (MAX_EDGE // 2, MAX_EDGE)
-    asked = [(q.prompt, q.picture.pixels.size) for q in material.with_pictures(512)]
+    assert material.images[0].size == (MAX_EDGE // 2, MAX_EDGE)
+    asked = [(q.prompt, q.image.pixels.size) for q in material.with_images(512)]
     assert asked == [("One?", (256, 512)), ("Two?", (256, 512))]
-    with pytest.raises(StartupError, match="takes no pictures"):
+    with pytest.raises(StartupError, match="takes no images"):
         material.as_text()
 
 

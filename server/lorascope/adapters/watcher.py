@@ -28,7 +28,7 @@ class Found:
 
 
 def compile_present(folders: AdapterFolders, compiler: Compiler) -> dict[str, Found]:
-    """Before the engine starts, so that it can make room for them."""
+    """Before the engine starts, so that its adapter capacity can fit them."""
     found = {}
     for name, folder in folders.changes().items():
         if folder is not None:

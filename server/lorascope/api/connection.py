@@ -35,7 +35,7 @@ class Lingering:
             is_sending = message.get("more_body", False)
             return message
 
-        async def patient(message: Message) -> None:
+        async def lingering(message: Message) -> None:
             nonlocal is_sending
             is_sending = is_sending and message.get("status") != TIMED_OUT
             if (
@@ -51,7 +51,7 @@ class Lingering:
                 message = {"type": "http.response.body"}
             await send(message)
 
-        await self.app(scope, watched, patient)
+        await self.app(scope, watched, lingering)
 
 
 class BoundedConnection(HttpToolsProtocol):
@@ -120,7 +120,7 @@ class BoundedConnection(HttpToolsProtocol):
     def shutdown(self) -> None:
         is_idle = self.cycle is None or self.cycle.response_complete
         if is_idle and self.scheme == "https" and not self.transport.get_write_buffer_size():
-            self.transport.abort()  # Closing would wait half a minute for the client's farewell.
+            self.transport.abort()  # Closing would wait 30 seconds for the client's close_notify.
         else:
             super().shutdown()
 

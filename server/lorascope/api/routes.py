@@ -150,9 +150,9 @@ class Routes:
         whole: Callable[[Reply, Asking], Awaitable[Mapping[str, Any]]],
         streamed: Callable[[Reply, Asking], AsyncIterator[Mapping[str, Any]]],
     ) -> None:
-        with self.slots.take() as widen:
+        with self.slots.take() as resize:
             body, request = await _read(channel, partial(_with_core, kind))
-            widen(request.sequences)
+            resize(request.sequences)
             async with self.pipeline.answer(request) as reply:
                 _note(channel.record, reply)
                 timed = replace(reply, outputs=self.metrics.timed(reply.outputs, channel.record))

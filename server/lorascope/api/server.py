@@ -14,7 +14,7 @@ from lorascope.core.errors import StartupError
 from lorascope.runtime.status import Status
 
 LAME_DUCK_SECONDS = 1  # Requests that are already on their way at a SIGTERM are still served.
-LAST_WORDS_SECONDS = 3  # After the drain, for sending errors to those who still wait.
+ERROR_REPLY_SECONDS = 3  # After the drain, for sending errors to those who still wait.
 
 
 class Server(uvicorn.Server):
@@ -26,7 +26,7 @@ class Server(uvicorn.Server):
                 app,
                 settings,
                 timeout_lame_duck=LAME_DUCK_SECONDS,
-                timeout_graceful_shutdown=settings.drain_seconds + LAST_WORDS_SECONDS,
+                timeout_graceful_shutdown=settings.drain_seconds + ERROR_REPLY_SECONDS,
             )
         )
         self._status = status
@@ -34,7 +34,7 @@ class Server(uvicorn.Server):
         self._on_overdue = on_overdue
 
     def stop_without_draining(self) -> None:
-        self.config.timeout_graceful_shutdown = LAST_WORDS_SECONDS
+        self.config.timeout_graceful_shutdown = ERROR_REPLY_SECONDS
         self.should_exit = True
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:

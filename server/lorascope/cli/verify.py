@@ -51,14 +51,14 @@ def add_command(add_parser: Callable[..., argparse.ArgumentParser]) -> None:
         nargs="+",
         action="extend",
         default=[],
-        help="pictures to ask about (default: three drawn ones)",
+        help="images to ask about (default: three drawn ones)",
     )
     parser.add_argument(
         "--prompt",
         metavar="TEXT",
         action="append",
         default=[],
-        help="what to ask of each picture; may be repeated (default: a description)",
+        help="what to ask of each image; may be repeated (default: a description)",
     )
     parser.add_argument(
         "--merged", metavar="MODEL", help="compare with your own merge of the adapter instead"

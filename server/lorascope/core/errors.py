@@ -92,7 +92,7 @@ class ContextLengthError(RequestError):
 
 
 class ImageError(RequestError):
-    """The bytes are not a picture that the model can take."""
+    """The bytes are not an image that the model can take."""
 
 
 class ImageUrlError(ImageError):
@@ -104,15 +104,15 @@ class ImageEncodingError(ImageError):
 
 
 class ImageTooLargeError(ImageError):
-    """The picture has too many bytes or pixels."""
+    """The image has too many bytes or pixels."""
 
 
 class ImageTokensError(ImageTooLargeError):
-    """The picture takes more tokens than the engine has room to encode at once."""
+    """The image takes more tokens than the engine can encode at once."""
 
 
 class ImageDownloadError(ImageError):
-    """The picture's server did not deliver it."""
+    """The image's server did not deliver it."""
 
 
 class AdapterRefusedError(RequestError):

@@ -20,7 +20,7 @@ class ConcurrencySlots:
     def take(self) -> Iterator[Claim]:
         own = 0
 
-        def widen(slots: int) -> None:
+        def resize(slots: int) -> None:
             nonlocal own
             more = min(slots, self.limit) - own  # Even the widest request runs on an idle server.
             if self.taken + more > self.limit:
@@ -32,8 +32,8 @@ class ConcurrencySlots:
             self.taken += more
 
         try:
-            widen(1)
-            yield widen
+            resize(1)
+            yield resize
         finally:
             self.taken -= own
 

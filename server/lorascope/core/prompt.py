@@ -6,7 +6,7 @@ from typing import Any
 
 @dataclass(frozen=True)
 class ImageChunk:
-    """The tokens that stand for one picture, and what the engine needs to embed it."""
+    """The tokens that stand for one image, and what the engine needs to embed it."""
 
     ids: tuple[int, ...]
     features: Any
@@ -21,8 +21,8 @@ class ImageBudget:
     """What the engine has set memory aside for."""
 
     count: int  # In one request.
-    tokens: int  # Of one picture.
-    pixels: int | None = None  # Of one picture; None leaves its size to the model.
+    tokens: int  # Of one image.
+    pixels: int | None = None  # Of one image; None leaves its size to the model.
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class TextChunk:
 
 @dataclass(frozen=True)
 class Prompt:
-    text: str  # With a placeholder for each picture.
+    text: str  # With a placeholder for each image.
     chunks: tuple[TextChunk | ImageChunk, ...]
     dropped_images: int = 0
 

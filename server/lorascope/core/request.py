@@ -14,7 +14,7 @@ MAX_TOP_LOGPROBS = 20
 
 @dataclass(frozen=True)
 class ImageRef:
-    """A picture that has not been read yet. `param` says where in the request it stands."""
+    """An image that has not been read yet. `param` says where in the request it stands."""
 
     url: str
     detail: Detail

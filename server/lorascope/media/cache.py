@@ -1,4 +1,4 @@
-"""Prepared pictures, so that one which is sent again, or to many adapters, is processed once."""
+"""Prepared images, so that one which is sent again, or to many adapters, is processed once."""
 
 import asyncio
 from collections.abc import Callable, Hashable

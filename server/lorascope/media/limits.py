@@ -1,4 +1,4 @@
-"""How much of a picture the server takes."""
+"""How much of an image the server takes."""
 
 from lorascope.core.errors import ImageTooLargeError
 from lorascope.core.units import MIB, format_bytes

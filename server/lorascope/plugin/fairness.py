@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable
 
 from lorascope.vllm_compat.protocols import Request
 
-PATIENCE_SECONDS = 2.0
+MAX_WAIT_SECONDS = 2.0
 
 
 def who_yields(
@@ -23,7 +23,7 @@ def who_yields(
         return lambda request: False
     served = {0, *newest}
     without_slot = (request for request in waiting if _adapter_of(request) not in served)
-    overdue = (request for request in without_slot if now - request.arrival_time > PATIENCE_SECONDS)
+    overdue = (request for request in without_slot if now - request.arrival_time > MAX_WAIT_SECONDS)
     if (first := min(map(_queue_position, overdue), default=None)) is None:
         return lambda request: False
     # Getting no new requests, this one stays the choice until it, or an idler one, has drained.

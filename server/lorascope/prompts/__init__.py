@@ -1,1 +1,1 @@
-"""From a conversation to token ids, with a gap for each picture."""
+"""From a conversation to token ids, with a gap for each image."""

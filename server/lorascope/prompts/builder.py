@@ -17,7 +17,7 @@ CUT = f"{PROBE}cut"  # Marks where a message that is to be continued breaks off.
 
 @dataclass(frozen=True)
 class Draft:
-    """A prompt whose pictures are still missing."""
+    """A prompt whose images are still missing."""
 
     text: str
     ids: list[int]

@@ -13,7 +13,7 @@ from lorascope.core.request import Detail
 from lorascope.model.families.family import Family
 from lorascope.model.prompt_files import PromptFiles
 
-# Keys of an image processor's settings that say nothing about an RGB picture's pixels.
+# Keys of an image processor's settings that say nothing about an RGB image's pixels.
 INERT_KEYS = (
     *("image_processor_type", "feature_extractor_type", "processor_class", "auto_map", "version"),
     *("return_tensors", "data_format", "input_data_format", "device", "disable_grouping"),
@@ -23,7 +23,7 @@ INERT_KEYS = (
 
 @dataclass(frozen=True)
 class ImageOptions:
-    """One way to prepare pictures."""
+    """One way to prepare images."""
 
     processor: str  # Its options, as JSON.
     max_aspect_ratio: int

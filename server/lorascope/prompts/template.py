@@ -7,8 +7,6 @@ from dataclasses import replace
 from itertools import count
 from typing import Any
 
-import jinja2
-
 from lorascope.core.errors import TemplateError, quoted
 from lorascope.core.request import ImageRef, Message, Role, Tool, ToolCall
 from lorascope.prompts.jinja import BoundedTemplate

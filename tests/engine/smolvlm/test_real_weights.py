@@ -14,7 +14,7 @@ import torch
 from pydantic import BaseModel, ConfigDict
 
 from tests.engine.smolvlm.conftest import ADAPTERS, MODEL
-from tests.support.pictures import turn, user, word
+from tests.support.images import turn, user, word
 from tests.support.reference import load_model
 
 ROOT = Path(__file__).parents[3]
@@ -47,7 +47,7 @@ def test_the_curl_line_shown_at_start_up_reads_a_word(server):
     assert "hello" in output_of("bash", "-c", line).lower()
 
 
-def test_a_tiled_picture_gives_the_processors_prompt(server, reference):
+def test_a_tiled_image_gives_the_processors_prompt(server, reference):
     messages = [
         turn("system", "You read signs."),
         user("Ready?\n"),
@@ -66,7 +66,7 @@ def test_an_adapter_alone_matches_peft(name, server, reference, adapters):
 
 def test_adapters_and_the_base_in_one_batch_match_peft(server, reference, adapters):
     names = [MODEL, *ADAPTERS]
-    messages = [user(word("HOUSE"), "Describe the picture.", detail="low")]
+    messages = [user(word("HOUSE"), "Describe the image.", detail="low")]
     with server.watching_batches() as seen, ThreadPoolExecutor(len(names)) as pool:
         replies = list(pool.map(lambda name: reference.ask(server, name, messages), names))
     assert set(ADAPTERS) in seen
@@ -93,7 +93,7 @@ class Sign(BaseModel):
     word: Literal["APPLE", "RIVER", "TIGER"]
 
 
-def test_a_picture_is_read_into_a_schema_and_a_call_is_well_formed(server):
+def test_a_image_is_read_into_a_schema_and_a_call_is_well_formed(server):
     asked = {"model": MODEL, "temperature": 0}
     for shown in ("RIVER", "TIGER"):
         asked["messages"] = [user(word(shown), "What word is this?", detail="low")]
@@ -103,5 +103,5 @@ def test_a_picture_is_read_into_a_schema_and_a_call_is_well_formed(server):
     called = server.sdk.chat.completions.parse(
         **asked, tools=tools, tool_choice="required", parallel_tool_calls=False
     )
-    # After a list of tools, so small a model no longer reads the picture, in transformers too.
+    # After a list of tools, so small a model no longer reads the image, in transformers too.
     assert isinstance(called.choices[0].message.tool_calls[0].function.parsed_arguments, Sign)

@@ -22,7 +22,7 @@ def server(tiny_model, lora_dir, media):
         *(tiny_model, "--served-model-name", "base", "alias", "--lora-dir", lora_dir),
         *("--dtype", "float32", "--allow-private-media", "--max-loras", 5),
         *("--allowed-local-media-path", media),
-        # Small steps cut prompts, and pictures, in two.
+        # Small steps cut prompts, and images, in two.
         *("--max-num-batched-tokens", 320, "--max-num-seqs", 32),
     ) as server:
         yield server

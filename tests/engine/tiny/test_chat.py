@@ -4,11 +4,11 @@ import httpx
 import openai
 import pytest
 
-from tests.support.pictures import blotches, data_url, image_part, turn, user
+from tests.support.images import blotches, data_url, image_part, turn, user
 from tests.support.reference import logprobs_of
 from tests.support.server import eventually
 from tests.support.tiny_idefics3 import TILE_TOKENS
-from tests.support.web import PICTURE
+from tests.support.web import IMAGE
 
 ASK = [user(blotches(7), "What is this?")]
 RANDOM = {"temperature": 1.5, "max_tokens": 24, "ignore_eos": True}
@@ -106,17 +106,17 @@ def test_a_cache_salt_keeps_prompts_apart(server):
     assert list(map(cached, "aab")) == [False, True, False]
 
 
-def test_turns_and_pictures_keep_their_order(server, reference):
+def test_turns_and_images_keep_their_order(server, reference):
     messages = [
         turn("system", "Be brief."),
         user("First:", blotches(1), "Second:", blotches(2, (64, 200))),
-        turn("assistant", "Two pictures."),
+        turn("assistant", "Two images."),
         user(blotches(3, (30, 30)), "And this?"),
     ]
     reference.check(reference.ask(server, "alias", messages), messages, None)
 
 
-def test_low_detail_is_one_tile_and_is_chosen_for_each_picture(server, reference):
+def test_low_detail_is_one_tile_and_is_chosen_for_each_image(server, reference):
     low = [user(blotches(8), "What?", detail="low")]
     reference.check(reference.ask(server, "base", low), low, None, size={"longest_edge": 64})
 
@@ -129,14 +129,14 @@ def test_low_detail_is_one_tile_and_is_chosen_for_each_picture(server, reference
 
 
 @pytest.mark.parametrize("size", [(1, 1), (40, 3), (3, 40), (3000, 5), (65, 64), (129, 64)])
-def test_pictures_of_odd_sizes(size, server, reference):
+def test_images_of_odd_sizes(size, server, reference):
     messages = [user(blotches(9, size), "What?")]
     reference.check(reference.ask(server, "base", messages), messages, None)
 
 
-def test_a_picture_by_url_is_the_same_picture(server, reference, web):
+def test_a_image_by_url_is_the_same_image(server, reference, web):
     by_url = reference.ask(server, "tower", [user(image_part(f"{web.url}/moved"))])
-    inline = reference.ask(server, "tower", [user(PICTURE)])
+    inline = reference.ask(server, "tower", [user(IMAGE)])
     assert logprobs_of(by_url) == pytest.approx(logprobs_of(inline), abs=1e-3)
 
 

@@ -3,7 +3,7 @@
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
-from tests.support.pictures import user
+from tests.support.images import user
 from tests.support.server import eventually
 
 SLOTS = 5

@@ -8,7 +8,7 @@ import jsonschema
 import pytest
 from pydantic import BaseModel, Field
 
-from tests.support.pictures import blotches, user
+from tests.support.images import blotches, user
 
 ASK = [user(blotches(7), "What is this?")]
 LONG = {"max_tokens": 400}

@@ -1,4 +1,4 @@
-"""Pictures as people send them, on the real engine."""
+"""Images as people send them, on the real engine."""
 
 import base64
 import io
@@ -10,25 +10,25 @@ import pillow_heif
 import pytest
 from PIL import Image
 
-from tests.support.pictures import blotches, data_url, encoded, image_part, user
+from tests.support.images import blotches, data_url, encoded, image_part, user
 from tests.support.reference import logprobs_of
 from tests.support.server import eventually
 
 CHAT = "/v1/chat/completions"
-PICTURE = blotches(11)
+IMAGE = blotches(11)
 REDUCED = "x-lorascope-reduced-images"
 
 
-def as_heic(picture):
+def as_heic(image):
     file = io.BytesIO()
-    pillow_heif.from_pillow(picture).save(file, quality=-1, chroma=444, matrix_coefficients=0)
+    pillow_heif.from_pillow(image).save(file, quality=-1, chroma=444, matrix_coefficients=0)
     return file.getvalue()
 
 
-def on_its_side(picture):
+def on_its_side(image):
     exif = Image.Exif()
     exif[0x0112] = 6
-    return encoded(picture.transpose(Image.Transpose.ROTATE_90), exif=exif)
+    return encoded(image.transpose(Image.Transpose.ROTATE_90), exif=exif)
 
 
 def jpeg_part(size, detail):
@@ -38,23 +38,23 @@ def jpeg_part(size, detail):
 @pytest.mark.parametrize(
     "image_url",
     [
-        {"url": data_url(as_heic(PICTURE))},
-        {"url": data_url(on_its_side(PICTURE))},
-        base64.encodebytes(encoded(PICTURE, "TIFF")).decode(),
+        {"url": data_url(as_heic(IMAGE))},
+        {"url": data_url(on_its_side(IMAGE))},
+        base64.encodebytes(encoded(IMAGE, "TIFF")).decode(),
     ],
     ids=["HEIC declared as PNG", "on its side", "a plain string of wrapped base64"],
 )
-def test_the_same_picture_in_another_form(image_url, server, reference):
+def test_the_same_image_in_another_form(image_url, server, reference):
     reply = reference.ask(server, "base", [user({"type": "image_url", "image_url": image_url})])
-    reference.check(reply, [user(PICTURE)], None)
+    reference.check(reply, [user(IMAGE)], None)
 
 
 def test_a_local_file(server, reference, media):
-    PICTURE.save(media / "picture.png")
-    reply = reference.ask(server, "base", [user(image_part((media / "picture.png").as_uri()))])
-    reference.check(reply, [user(PICTURE)], None)
+    IMAGE.save(media / "image.png")
+    reply = reference.ask(server, "base", [user(image_part((media / "image.png").as_uri()))])
+    reference.check(reply, [user(IMAGE)], None)
     with pytest.raises(openai.BadRequestError, match="inside --allowed-local-media-path"):
-        server.chat("base", [user(image_part(f"file://{media}/../picture.png"))])
+        server.chat("base", [user(image_part(f"file://{media}/../image.png"))])
 
 
 def test_only_original_takes_no_shortcut(server, reference):
@@ -80,7 +80,7 @@ def test_a_scan_is_reduced_only_if_that_is_the_only_way_to_fit(server):
         assert ask(detail, 4020).json()["error"]["code"] == "context_length_exceeded"
 
 
-def test_a_picture_from_a_refused_or_abandoned_request_works_the_next_time(server, reference):
+def test_a_image_from_a_refused_or_abandoned_request_works_the_next_time(server, reference):
     refused, abandoned = blotches(13), blotches(14)
     with pytest.raises(openai.BadRequestError, match="context"):
         server.chat("tower", [user("x" * 4040, refused, detail="high")])
@@ -88,16 +88,16 @@ def test_a_picture_from_a_refused_or_abandoned_request_works_the_next_time(serve
     for patience in (0.005, 0.02, 0.2):
         with pytest.raises(httpx.TimeoutException):
             server.http.post(CHAT, json=body, timeout=patience)
-    for picture in (refused, abandoned):
-        reply = reference.ask(server, "language", [user(picture)])
-        reference.check(reply, [user(picture)], server.models()["language"]["root"])
+    for image in (refused, abandoned):
+        reply = reference.ask(server, "language", [user(image)])
+        reference.check(reply, [user(image)], server.models()["language"]["root"])
 
 
 def test_a_dripping_download_holds_up_nobody(server, web):
     with ThreadPoolExecutor(1) as pool:
         slow = pool.submit(server.chat, "base", [user("Hi", image_part(f"{web.url}/drips?key=1"))])
         eventually(lambda: web.requests)
-        assert server.chat("base", [user(image_part(f"{web.url}/picture"))]).choices
+        assert server.chat("base", [user(image_part(f"{web.url}/image"))]).choices
         assert server.http.get("/health").status_code == 200
         assert not slow.done()
         web.closing.set()

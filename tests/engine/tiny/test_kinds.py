@@ -4,7 +4,7 @@ import pytest
 
 from tests.support import mixed_batch
 from tests.support.adapter_files import altered_copy
-from tests.support.pictures import blotches, user
+from tests.support.images import blotches, user
 from tests.support.reference import TOLERANCE, load_model
 
 

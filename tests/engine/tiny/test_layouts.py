@@ -15,7 +15,7 @@ from tests.support.adapter_files import (
     renaming,
     write_lora,
 )
-from tests.support.pictures import blotches, user
+from tests.support.images import blotches, user
 from tests.support.reference import load_model, logprobs_of
 
 MESSAGES = [user(blotches(5), "What is this?")]

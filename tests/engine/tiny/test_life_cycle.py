@@ -8,7 +8,7 @@ import pytest
 
 from lorascope.core.units import MIB
 from tests.support.adapter_files import WEIGHTS, altered_copy, lora_pair, truncate, write_lora
-from tests.support.pictures import blotches, user
+from tests.support.images import blotches, user
 from tests.support.server import eventually
 
 MESSAGES = [user(blotches(6), "A long prompt, so that whole blocks of it are cached. " * 8)]

@@ -8,13 +8,13 @@ import pytest
 import torch
 from pydantic import BaseModel
 
-from tests.support.pictures import blotches, data_url, encoded, turn, user
+from tests.support.images import blotches, data_url, encoded, turn, user
 from tests.support.reference import TOLERANCE, load_model
 
-PICTURE = blotches(7)
-CHAT = [turn("system", "Be brief."), user(PICTURE, "What?")]
+IMAGE = blotches(7)
+CHAT = [turn("system", "Be brief."), user(IMAGE, "What?")]
 PARTS = [
-    {"type": "input_image", "image_url": data_url(encoded(PICTURE))},
+    {"type": "input_image", "image_url": data_url(encoded(IMAGE))},
     {"type": "input_text", "text": "What?"},
 ]
 ASKED = {

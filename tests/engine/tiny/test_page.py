@@ -5,14 +5,14 @@ from functools import cache
 from playwright.sync_api import expect
 
 from tests.support.browser import chromium, new_tab
+from tests.support.images import blotches, encoded, user
 from tests.support.kinds import KINDS
-from tests.support.pictures import blotches, encoded, user
 
-PICTURE, QUESTION = blotches(5), "What is this?"
+IMAGE, QUESTION = blotches(5), "What is this?"
 
 
 def test_its_columns_hold_what_the_api_answers(server):
-    reply = cache(lambda model: server.chat(model, [user(PICTURE, QUESTION)], max_tokens=8))
+    reply = cache(lambda model: server.chat(model, [user(IMAGE, QUESTION)], max_tokens=8))
 
     def text(model):
         return reply(model).choices[0].message.content
@@ -22,7 +22,7 @@ def test_its_columns_hold_what_the_api_answers(server):
     models = {"base", "tower", distinct}
 
     with chromium() as browser, new_tab(browser) as tab:
-        tab.open(server.url).choose({"blotches.png": encoded(PICTURE)})
+        tab.open(server.url).choose({"blotches.png": encoded(IMAGE)})
         for model in models:
             tab.box(model).check()
         tab.field("Max tokens").fill("8")

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import torch
 
-from tests.support.pictures import blotches, turn, user
+from tests.support.images import blotches, turn, user
 from tests.support.reference import TOLERANCE, load_model
 from tests.support.styles import style_of
 

@@ -5,7 +5,7 @@ import re
 import pytest
 
 from tests.support.containers import ROOT
-from tests.support.pictures import blotches, user
+from tests.support.images import blotches, user
 from tests.support.server import eventually
 
 

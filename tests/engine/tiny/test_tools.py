@@ -8,8 +8,8 @@ import pytest
 import torch
 from peft import get_peft_model
 
+from tests.support.images import blotches, turn, user
 from tests.support.kinds import LANGUAGE, lora
-from tests.support.pictures import blotches, turn, user
 from tests.support.reference import TOLERANCE, load_model
 from tests.support.tools import (
     FLAT_TOOLS,
@@ -68,15 +68,15 @@ def test_with_a_format_the_answer_is_either_a_call_or_json(server, token):
     assert (as_json.content, as_json.tool_calls, len(as_call.tool_calls)) == ("7", None, 1)
 
 
-def test_a_picture_in_a_tools_result_reaches_the_model(server, reference, peft_adapters):
+def test_a_image_in_a_tools_result_reaches_the_model(server, reference, peft_adapters):
     reply = reference.ask(server, "tower", chat_with_result(blotches(5)))
     call = '<tool_call>\n{"name": "weather", "arguments": {"city": "Oslo"}}\n</tool_call>'
 
-    def spelled_out(picture):
+    def spelled_out(image):
         return [
             user("Rain?"),
             turn("assistant", call),
-            user("<tool_response>", picture, "</tool_response>"),
+            user("<tool_response>", image, "</tool_response>"),
         ]
 
     reference.check(reply, spelled_out(blotches(5)), peft_adapters / "tower")

@@ -2,7 +2,7 @@
 
 import { counted, element } from "./dom.js";
 
-// In the order in which a picture passes through them.
+// In the order in which an image passes through them.
 const PARTS = {
   tower: "vision tower",
   projector: "projector",

@@ -44,7 +44,7 @@ export class Column {
   noteHeaders(headers) {
     for (const [name, fate] of Object.entries(IMAGE_HEADERS)) {
       const count = Number(headers.get(name));
-      if (count) this.#note(`${counted(count, "picture")} ${fate}.`);
+      if (count) this.#note(`${counted(count, "image")} ${fate}.`);
     }
   }
 

@@ -27,7 +27,7 @@ function showAll() {
   showPrompt();
 }
 
-/** Only while it is open, since the pictures are sent again for it. */
+/** Only while it is open, since the images are sent again for it. */
 async function showPrompt() {
   rendering?.abort();
   if (!prompt.open) return;
@@ -40,7 +40,7 @@ async function showPrompt() {
     const total = counted(reply.token_ids.length, "token");
     const shares = reply.image_tokens.join(" + ") || "none";
     text.textContent = reply.text;
-    caption.textContent = `${total}, ${shares} for pictures. Family: ${reply.family}.`;
+    caption.textContent = `${total}, ${shares} for images. Family: ${reply.family}.`;
   } catch (error) {
     if (!signal.aborted) caption.textContent = error.message;
   }

@@ -5,7 +5,7 @@ import { refresh } from "./connection.js";
 import { byId, clearNotices, counted, notify } from "./dom.js";
 import { inspect } from "./inspector.js";
 import { pickedModels } from "./picker.js";
-import { currentPictures } from "./pictures.js";
+import { currentImages } from "./images.js";
 
 const form = byId("ask-form");
 const stop = byId("stop");
@@ -19,7 +19,7 @@ async function readForm() {
     detail: byId("detail").value,
     maxTokens: number("max-tokens"),
     temperature: number("temperature"),
-    pictures: await currentPictures(),
+    images: await currentImages(),
   };
 }
 
@@ -28,8 +28,8 @@ async function ask() {
   const asked = await readForm();
   const cards = pickedModels();
   if (cards.length === 0) return notify("Pick at least one model.");
-  if (!asked.question && asked.pictures.length === 0) {
-    return notify("Write a question, or add a picture.");
+  if (!asked.question && asked.images.length === 0) {
+    return notify("Write a question, or add an image.");
   }
 
   running?.abort();

@@ -1,7 +1,7 @@
 // The body of a chat request. The columns, the rendered prompt and the snippets all use this one.
 
-export function chatBody({ system, question, pictures, detail, maxTokens, temperature }, model) {
-  const content = pictures.map(({ url }) => ({ type: "image_url", image_url: { url, detail } }));
+export function chatBody({ system, question, images, detail, maxTokens, temperature }, model) {
+  const content = images.map(({ url }) => ({ type: "image_url", image_url: { url, detail } }));
   if (question) content.push({ type: "text", text: question });
   const messages = [{ role: "user", content }];
   if (system) messages.unshift({ role: "system", content: system });

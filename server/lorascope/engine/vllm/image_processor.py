@@ -1,4 +1,4 @@
-"""Running the model's image processor on one picture at a time, apart from any text."""
+"""Running the model's image processor on one image at a time, apart from any text."""
 
 import copy
 import threading

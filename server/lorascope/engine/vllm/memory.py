@@ -12,7 +12,7 @@ from lorascope.model.quantization import with_unpacked_shapes
 from lorascope.vllm_compat.protocols import VllmConfig
 
 SPARE_CACHE_TOKENS = 512  # The cache is cut into blocks, and vLLM keeps one for itself.
-COMFORTABLE_CPU_CACHE_BYTES = 2 * GIB
+USUAL_CPU_CACHE_BYTES = 2 * GIB
 
 
 @dataclass(frozen=True)
@@ -75,23 +75,23 @@ def needs_of(
 
 def split_memory(host: Host, needs: Needs, cache_cap: int | None) -> MemorySplit:
     """On a GPU the cache gets what is left. On CPU it leaves most of that to other programs."""
-    spare = host.memory - needs.weights - needs.adapters - needs.images
-    if spare < needs.least_cache:
-        raise CannotRunError(_shortfall(host, needs, spare))
+    free = host.memory - needs.weights - needs.adapters - needs.images
+    if free < needs.least_cache:
+        raise CannotRunError(_shortfall(host, needs, free))
     if cache_cap is not None and cache_cap < needs.least_cache:
         raise CannotRunError(
             f"One full context needs {format_bytes(needs.least_cache)} of cache, and the cap is "
             f"{format_bytes(cache_cap)}: raise --kv-cache-gib, or lower --max-model-len."
         )
-    comfortable = min(max(COMFORTABLE_CPU_CACHE_BYTES, 4 * needs.least_cache), spare // 4)
-    usual = max(needs.least_cache, comfortable) if host.is_cpu else spare
-    cache = usual if cache_cap is None else min(cache_cap, spare)
+    wanted = min(max(USUAL_CPU_CACHE_BYTES, 4 * needs.least_cache), free // 4)
+    usual = max(needs.least_cache, wanted) if host.is_cpu else free
+    cache = usual if cache_cap is None else min(cache_cap, free)
     return MemorySplit(needs.weights, needs.adapters, needs.images, cache)
 
 
-def _shortfall(host: Host, needs: Needs, spare: int) -> str:
+def _shortfall(host: Host, needs: Needs, free: int) -> str:
     least = MemorySplit(needs.weights, needs.adapters, needs.images, needs.least_cache)
-    missing, tokens = needs.least_cache - spare, spare // needs.token - SPARE_CACHE_TOKENS
+    missing, tokens = needs.least_cache - free, free // needs.token - SPARE_CACHE_TOKENS
     remedies = {
         f"--max-model-len {tokens}": tokens >= SPARE_CACHE_TOKENS,
         "a lower --max-loras, --max-lora-rank or --lora-replacement-gib": needs.adapters > missing,

@@ -1,4 +1,4 @@
-"""Where a client may send the server for a picture."""
+"""Where a client may send the server for an image."""
 
 import ipaddress
 from collections.abc import Iterable, Sequence

@@ -1,4 +1,4 @@
-"""Fetching a picture over HTTP, without letting a client reach private addresses through us."""
+"""Fetching an image over HTTP, without letting a client reach private addresses through us."""
 
 import asyncio
 import socket

@@ -37,7 +37,7 @@ class ImageFile:
 class Sources:
     downloader: Downloader
     local_root: Path | None
-    threads: Executor  # Not the ones that decode, so that a cached picture waits for no new one.
+    threads: Executor  # Not the ones that decode, so that a cached image waits for no new one.
 
     async def read(self, images: Sequence[ImageRef], claim: Claim) -> list[ImageFile]:
         loop = asyncio.get_running_loop()

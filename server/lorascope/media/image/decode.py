@@ -1,4 +1,4 @@
-"""Turning an image file into the upright RGB picture that a browser would show."""
+"""Turning an image file into the upright RGB image that a browser would show."""
 
 import io
 import warnings
@@ -32,7 +32,7 @@ PngImagePlugin.MAX_TEXT_CHUNK = limits.MAX_BYTES  # Editors write megabytes of h
 warnings.filterwarnings("ignore", module=r"PIL\.")  # Clients' odd files are no news for the log.
 
 
-class Picture:
+class EncodedImage:
     """A file's first frame or page, of which only the header has been read."""
 
     def __init__(self, content: bytes) -> None:
@@ -58,13 +58,13 @@ class Picture:
             if scale > 1:
                 image.draft(None, (width // scale, height // scale))
             image.load()
-            picture = as_rgb(image)
+            rgb = as_rgb(image)
         if size is not None:
-            picture = picture.resize(size, Image.Resampling.BICUBIC)
+            rgb = rgb.resize(size, Image.Resampling.BICUBIC)
         turn = self._turn()
-        picture = picture if turn is None else picture.transpose(turn)
-        picture.info = {}
-        return picture
+        rgb = rgb if turn is None else rgb.transpose(turn)
+        rgb.info = {}
+        return rgb
 
     def close(self) -> None:
         """Free the pixels now. A traceback could keep them until the next garbage collection."""

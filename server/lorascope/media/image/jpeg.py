@@ -1,6 +1,6 @@
 """Looking over a JPEG's segments before a decoder does.
 
-A small file can hold thousands of scans or segments, each of which costs as much as a picture.
+A small file can hold thousands of scans or segments, each of which costs as much as an image.
 Pillow also refuses sound pixels over some faults in EXIF data, so it never gets to see that.
 """
 

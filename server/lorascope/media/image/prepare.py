@@ -13,11 +13,11 @@ from lorascope.core.prompt import ImageChunk
 from lorascope.engine.interface import ImagePreparation
 from lorascope.media import limits
 from lorascope.media.fetch.sources import ImageFile
-from lorascope.media.image.decode import Picture, Size
+from lorascope.media.image.decode import EncodedImage, Size
 from lorascope.prompts.image_rule import ImageOptions
 
 PROBE_SIDE = 3072
-SMALLEST_SIDE = 224  # That any model shrinks a picture to.
+SMALLEST_SIDE = 224  # That any model shrinks an image to.
 
 
 class Preparer:
@@ -28,19 +28,19 @@ class Preparer:
         self._side_used = lru_cache(maxsize=256)(self._measure_side_used)
 
     def prepare(self, file: ImageFile, options: ImageOptions) -> ImageChunk:
-        with closing(Picture(file.content)) as picture:
-            return self._prepare(picture, file.digest, options)
+        with closing(EncodedImage(file.content)) as encoded:
+            return self._prepare(encoded, file.digest, options)
 
-    def _prepare(self, picture: Picture, digest: str, options: ImageOptions) -> ImageChunk:
+    def _prepare(self, encoded: EncodedImage, digest: str, options: ImageOptions) -> ImageChunk:
         asked = _fitted(
-            picture.size, options.max_edge / max(picture.size) if options.max_edge else 1
+            encoded.size, options.max_edge / max(encoded.size) if options.max_edge else 1
         )
         size = self._within_budget(asked, options)
-        if size == picture.size:
-            image = picture.decode(self._scale(picture, options))
+        if size == encoded.size:
+            image = encoded.decode(self._scale(encoded, options))
         else:
-            spare = min(picture.size[0] // size[0], picture.size[1] // size[1])
-            image = picture.decode(next(n for n in picture.scales if n <= spare), size)
+            spare = min(encoded.size[0] // size[0], encoded.size[1] // size[1])
+            image = encoded.decode(next(n for n in encoded.scales if n <= spare), size)
         image = _no_longer_than(image, options.max_aspect_ratio)
         chunk = self._process(image, f"{digest}-{image.width}x{image.height}", options.processor)
         return replace(chunk, is_reduced=size != asked)
@@ -56,19 +56,19 @@ class Preparer:
             )
         return _fitted(size, math.sqrt(most / pixels))
 
-    def _scale(self, picture: Picture, options: ImageOptions) -> int:
-        """The most that a picture can be divided by, if the model shrinks it further anyway."""
-        shortest, common = min(picture.size), math.gcd(*picture.size)
-        scales = picture.scales[:-1] if options.shortcut != "none" else ()
+    def _scale(self, encoded: EncodedImage, options: ImageOptions) -> int:
+        """The most that an image can be divided by, if the model shrinks it further anyway."""
+        shortest, common = min(encoded.size), math.gcd(*encoded.size)
+        scales = encoded.scales[:-1] if options.shortcut != "none" else ()
         for scale in scales:
             is_allowed = options.shortcut == "any" or common % scale == 0
             side = shortest // scale
             if is_allowed and side >= SMALLEST_SIDE and side >= self._side_used(options.processor):
                 return scale
-        return 2 if scales and math.prod(picture.size) > limits.MAX_DECODED_PIXELS else 1
+        return 2 if scales and math.prod(encoded.size) > limits.MAX_DECODED_PIXELS else 1
 
     def _measure_side_used(self, processor_options: str) -> float:
-        """The side of a square with as many pixels as the model keeps of a huge picture."""
+        """The side of a square with as many pixels as the model keeps of a huge image."""
         probe = Image.new("RGB", (PROBE_SIDE, PROBE_SIDE))
         side = math.sqrt(self._process(probe, "probe", processor_options).pixels)
         return side if 0 < side < 0.8 * PROBE_SIDE else math.inf

@@ -1,4 +1,4 @@
-"""A picture for examples and for warming up."""
+"""An image for examples and for warming up."""
 
 import base64
 import io
@@ -7,8 +7,8 @@ from PIL import Image, ImageDraw
 
 
 def data_url_of_word(word: str) -> str:
-    picture = Image.new("1", (128, 64), "white")
-    ImageDraw.Draw(picture).text((64, 32), word, "black", anchor="mm", font_size=32)
+    image = Image.new("1", (128, 64), "white")
+    ImageDraw.Draw(image).text((64, 32), word, "black", anchor="mm", font_size=32)
     file = io.BytesIO()
-    picture.save(file, "PNG", optimize=True)
+    image.save(file, "PNG", optimize=True)
     return "data:image/png;base64," + base64.b64encode(file.getvalue()).decode()

@@ -17,7 +17,7 @@ TokenizerKind = Literal["auto", "json", "sentencepiece"]
 class LowDetail(Strict):
     """What `detail: "low"` does."""
 
-    max_edge: int | None = Field(None, gt=0)  # Shrink the picture to this many pixels first.
+    max_edge: int | None = Field(None, gt=0)  # Shrink the image to this many pixels first.
     # For the image processor; "$key" is its own setting `key`.
     options: dict[str, Any] = Field(default_factory=dict)
 

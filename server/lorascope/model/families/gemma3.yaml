@@ -1,4 +1,4 @@
-# Gemma 3. Every picture is one tile.
+# Gemma 3. Every image is one tile.
 match: {model_type: gemma3}
 
 placeholder: <start_of_image>

@@ -9,7 +9,7 @@ template: |-
   {{- "<|im_start|>" + message.role + "\n" + message.content + "<|im_end|>" }}
   {%- endfor %}
   {{- "<|im_start|>assistant\n" if add_generation_prompt }}
-# Pictures are numbered where they stand side by side, with no label of the user's.
+# Images are numbered where they stand side by side, with no label of the user's.
 content_template: |-
   {%- for part in parts %}
   {%- if part.image and (loop.previtem and loop.previtem.image or loop.nextitem and loop.nextitem.image) %}

@@ -1,4 +1,4 @@
-# LLaVA-1.5 in its "-hf" form. Every picture is one tile.
+# LLaVA-1.5 in its "-hf" form. Every image is one tile.
 match: {model_type: llava}
 
 placeholder: <image>

@@ -3,7 +3,7 @@ extends: phi3
 match: {model_type: phi3_v}
 config_overrides: {architectures: [LorascopePhi3V]}
 
-# Their processor starts the text after each picture with a BOS. The number in its
+# Their processor starts the text after each image with a BOS. The number in its
 # <|image_1|> tags never reaches the model.
 content_template: |-
   {%- for part in parts %}

@@ -1,4 +1,4 @@
-# InternLM-XComposer2-4KHD and 2.5. 4KHD claims to be a plain InternLM2, and would lose its pictures.
+# InternLM-XComposer2-4KHD and 2.5. 4KHD claims to be a plain InternLM2, and would lose its images.
 match:
   - {architectures: "*XComposer2*", img_size: null}
   - {auto_map.AutoModel: "*XComposer2*", img_size: null}

@@ -3,7 +3,7 @@ match: {architectures: "*InternLMXComposer2ForCausalLM*", img_size: "*"}
 config_overrides: {model_type: internlmxcomposer2, architectures: [LorascopeXComposer2]}
 
 tokenizer: sentencepiece
-# One BOS, as in training. Its own chat code also writes one after each picture.
+# One BOS, as in training. Its own chat code also writes one after each image.
 template: |-
   {{- bos_token }}
   {%- for message in messages %}

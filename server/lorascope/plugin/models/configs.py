@@ -100,7 +100,7 @@ class MiniCPMVConfig(PreTrainedConfig):  # type: ignore[misc]
 
 
 class XComposer2Config(LlamaConfig):  # type: ignore[misc]
-    """The published files say nothing of the tower but its picture's size."""
+    """The published files say nothing of the tower but its image's size."""
 
     model_type = "internlmxcomposer2"
 

@@ -21,9 +21,9 @@ class _Cropping(TilingInfo):
 class Phi3V(Phi3VForCausalLM, SupportsLoRA):  # type: ignore[misc]
     @ledger.PHI3V_IMAGES.override
     def _process_image_input(self, image_input: Any) -> list[Tensor]:
-        """One picture at a time, so that none needs blank crops to match the others."""
-        pictures = zip(image_input["pixel_values"], image_input["image_sizes"], strict=True)
-        return [self.vision_embed_tokens(crops[None], size[None])[0] for crops, size in pictures]
+        """One image at a time, so that none needs blank crops to match the others."""
+        images = zip(image_input["pixel_values"], image_input["image_sizes"], strict=True)
+        return [self.vision_embed_tokens(crops[None], size[None])[0] for crops, size in images]
 
 
 register_tiling(_Cropping, Phi3V)

@@ -8,10 +8,12 @@ HEAD_SIZE = 128
 
 
 class Resampler(nn.Module):
-    def __init__(self, queries: int, width: int, patch_width: int, placed_queries: bool) -> None:
+    def __init__(
+        self, queries: int, width: int, patch_width: int, has_query_positions: bool
+    ) -> None:
         super().__init__()
         self.query = nn.Parameter(torch.empty(queries, width))
-        self.pos_embed = nn.Parameter(torch.empty(queries, width)) if placed_queries else None
+        self.pos_embed = nn.Parameter(torch.empty(queries, width)) if has_query_positions else None
         is_same = patch_width == width
         self.kv_proj = nn.Identity() if is_same else nn.Linear(patch_width, width, bias=False)
         self.attn = _CrossAttention(width)
@@ -24,11 +26,13 @@ class Resampler(nn.Module):
         index = torch.arange(patches.shape[1], device=patches.device)
         values = self.ln_kv(self.kv_proj(patches))
         half = values.shape[-1] // 2
-        places = torch.cat([_waves(index % columns, half), _waves(index // columns, half)], -1)
+        positions = torch.cat([_waves(index % columns, half), _waves(index // columns, half)], -1)
         queries = self.ln_q(self.query)
         if self.pos_embed is not None:
             queries = queries + self.pos_embed
-        read = self.attn(queries, values + places.to(values.dtype), values, index < rows * columns)
+        read = self.attn(
+            queries, values + positions.to(values.dtype), values, index < rows * columns
+        )
         result: Tensor = self.ln_post(read) @ self.proj
         return result
 

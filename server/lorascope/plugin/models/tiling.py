@@ -1,4 +1,4 @@
-"""How our own models cut up a picture. The rounding is part of their training."""
+"""How our own models cut up an image. The rounding is part of their training."""
 
 import math
 from collections.abc import Sequence
@@ -19,12 +19,12 @@ CLIP_STD = (0.26862954, 0.26130258, 0.27577711)
 
 class Tiler(Protocol):
     def costliest_size(self) -> Size:
-        """The size of a picture that takes the most tokens."""
+        """The size of an image that takes the most tokens."""
 
     def expansion(self, size: Size) -> str:
         """The text that takes the placeholder's place."""
 
-    def features(self, picture: Image.Image) -> dict[str, Any]: ...
+    def features(self, image: Image.Image) -> dict[str, Any]: ...
 
 
 class SliceSettings(BaseModel):
@@ -38,7 +38,7 @@ class SliceSettings(BaseModel):
 
 @dataclass(frozen=True)
 class MiniCPMSlicer:
-    """An overview of the whole picture, then a grid of slices with about as many pixels each."""
+    """An overview of the whole image, then a grid of slices with about as many pixels each."""
 
     settings: SliceSettings
 
@@ -56,14 +56,14 @@ class MiniCPMSlicer:
             return overview + "\n".join([f"<slice>{slots}</slice>" * columns] * rows)
         return overview + "<slice>" + "\n".join([overview * columns] * rows) + "</slice>"
 
-    def features(self, picture: Image.Image) -> dict[str, Any]:
-        overview = picture.resize(self._rescaled(*picture.size), Image.Resampling.BICUBIC)
+    def features(self, image: Image.Image) -> dict[str, Any]:
+        overview = image.resize(self._rescaled(*image.size), Image.Resampling.BICUBIC)
         tensors = [_normalized(overview)]
-        if grid := self._grid(picture.size):
+        if grid := self._grid(image.size):
             columns, rows = grid
-            cell = max(round(picture.width / columns), 1), max(round(picture.height / rows), 1)
+            cell = max(round(image.width / columns), 1), max(round(image.height / rows), 1)
             width, height = self._rescaled(*cell)
-            whole = picture.resize((width * columns, height * rows), Image.Resampling.BICUBIC)
+            whole = image.resize((width * columns, height * rows), Image.Resampling.BICUBIC)
             tensors += _tiles(_normalized(whole), (width, height))
         patch = self.settings.patch_size
         sizes = torch.tensor([tensor.shape[1:] for tensor in tensors]) // patch
@@ -72,7 +72,7 @@ class MiniCPMSlicer:
         return {"pixel_values": [tensor.contiguous() for tensor in tensors], "tgt_sizes": sizes}
 
     def _grid(self, size: Size) -> Size | None:
-        """Among the grids with about the right area, the one closest to the picture's shape."""
+        """Among the grids with about the right area, the one closest to the image's shape."""
         (width, height), most = size, self.settings.max_slice_nums
         ideal = min(math.ceil(width * height / self.settings.scale_resolution**2), most)
         if ideal <= 1 or not self.settings.slice_mode:
@@ -96,7 +96,7 @@ class CropSettings(BaseModel):
 
 @dataclass(frozen=True)
 class Phi3Cropper:
-    """An overview, then the largest grid of square crops that the picture's shape allows."""
+    """An overview, then the largest grid of square crops that the image's shape allows."""
 
     settings: CropSettings
     SIDE = 336
@@ -110,9 +110,9 @@ class Phi3Cropper:
         line_ends = (rows + 1) * self.SIDE_TOKENS
         return "<|image|>" * ((columns * rows + 1) * self.SIDE_TOKENS**2 + line_ends + 1)
 
-    def features(self, picture: Image.Image) -> dict[str, Any]:
-        is_tall = picture.width < picture.height
-        wide = picture.transpose(Image.Transpose.TRANSPOSE) if is_tall else picture
+    def features(self, image: Image.Image) -> dict[str, Any]:
+        is_tall = image.width < image.height
+        wide = image.transpose(Image.Transpose.TRANSPOSE) if is_tall else image
         wide = wide.resize(self._scaled(wide.size), Image.Resampling.BILINEAR)
         gap = -wide.height % self.SIDE
         wide = ImageOps.expand(wide, (0, gap // 2, 0, gap - gap // 2), "white")
@@ -134,7 +134,7 @@ class Phi3Cropper:
 
 @dataclass(frozen=True)
 class Stretcher:
-    """One square, whatever the picture's shape, with a token for each patch."""
+    """One square, whatever the image's shape, with a token for each patch."""
 
     side: int
     patch: int
@@ -145,15 +145,15 @@ class Stretcher:
     def expansion(self, size: Size) -> str:
         return "<unk>" * (self.side // self.patch) ** 2
 
-    def features(self, picture: Image.Image) -> dict[str, Any]:
-        square = picture.resize(self.costliest_size(), Image.Resampling.BICUBIC)
+    def features(self, image: Image.Image) -> dict[str, Any]:
+        square = image.resize(self.costliest_size(), Image.Resampling.BICUBIC)
         return {"pixel_values": _normalized(square, CLIP_MEAN, CLIP_STD).contiguous()}
 
 
 def _normalized(
-    picture: Image.Image, mean: Sequence[float] = (0.5,), std: Sequence[float] = (0.5,)
+    image: Image.Image, mean: Sequence[float] = (0.5,), std: Sequence[float] = (0.5,)
 ) -> Tensor:
-    pixels = torch.from_numpy(np.array(picture)) / 255
+    pixels = torch.from_numpy(np.array(image)) / 255
     return ((pixels - torch.tensor(mean)) / torch.tensor(std)).permute(2, 0, 1)
 
 

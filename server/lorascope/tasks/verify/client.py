@@ -45,7 +45,7 @@ class Vocabulary:
         for piece in sorted(pieces, key=lambda piece: (len(piece), pieces[piece])):
             self._alike[style.answers.detokenizer.of(pieces[piece])].append(pieces[piece])
         twins = [token for tokens in self._alike.values() for token in tokens[1:]]
-        # An image token in an answer would ask the reference for another picture.
+        # An image token in an answer would ask the reference for another image.
         added = style.tokenizer.added_tokens_decoder
         special = [token for token, entry in added.items() if entry.special]
         self.banned = [*twins, *special][:MAX_LISTED_TOKENS]
@@ -56,8 +56,8 @@ class Vocabulary:
         for chosen in content:
             if not (alike := self._alike.get(bytes(chosen["bytes"]))):
                 break
-            rivals = ((self._alike.get(bytes(r["bytes"]), []), r) for r in chosen["top_logprobs"])
-            known = {ids[0]: rival["logprob"] for ids, rival in rivals if len(ids) == 1}
+            top = ((self._alike.get(bytes(r["bytes"]), []), r) for r in chosen["top_logprobs"])
+            known = {ids[0]: each["logprob"] for ids, each in top if len(ids) == 1}
             tokens.append(alike[0])
             steps.append(known | {alike[0]: chosen["logprob"]})
         return tuple(tokens), steps
@@ -104,7 +104,7 @@ class Client:
 
 def _messages(question: Question) -> list[dict[str, Any]]:
     parts: list[dict[str, Any]] = [{"type": "text", "text": question.prompt}]
-    if question.picture:
-        parts.insert(0, {"type": "image_url", "image_url": {"url": question.picture.url}})
+    if question.image:
+        parts.insert(0, {"type": "image_url", "image_url": {"url": question.image.url}})
     begun = [{"role": "assistant", "content": question.lead}] if question.lead else []
     return [{"role": "user", "content": parts}, *begun]

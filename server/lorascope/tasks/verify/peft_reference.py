@@ -104,13 +104,13 @@ class PeftReference:
         )
 
     def _inputs(self, answer: Answer, options: Mapping[str, Any]) -> dict[str, Any]:
-        """The server's token ids, with the picture as transformers itself prepares it."""
+        """The server's token ids, with the image as transformers itself prepares it."""
         ids = torch.tensor([[*answer.prompt, *answer.tokens[:-1]]])
         inputs = {"input_ids": ids, "attention_mask": torch.ones_like(ids)}
-        if not (picture := answer.question.picture):
+        if not (image := answer.question.image):
             return inputs
         text = self.subject.style.builder.placeholder
-        alone = self._processor(text=text, images=[picture.pixels], return_tensors="pt", **options)
+        alone = self._processor(text=text, images=[image.pixels], return_tensors="pt", **options)
         for name in (name for name in alone if name.endswith("token_type_ids")):
             inputs[name] = torch.isin(ids, alone["input_ids"][alone[name] == 1]).long()
         return {**alone.to(self.dtype), **inputs}
@@ -118,7 +118,7 @@ class PeftReference:
 
 @torch.no_grad()
 def _rescored(model: Any, inputs: Mapping[str, Any], answer: Answer) -> Answer:
-    """The same tokens and rivals, with this model's log-probabilities."""
+    """The same tokens and top tokens, with this model's log-probabilities."""
     count = len(answer.tokens)
     moved = {k: v.to(model.device) if isinstance(v, Tensor) else v for k, v in inputs.items()}
     logits = model(**moved, use_cache=False, logits_to_keep=count).logits[0]

@@ -1,4 +1,4 @@
-"""What the model is asked: the user's pictures and prompts, or some of our own."""
+"""What the model is asked: the user's images and prompts, or some of our own."""
 
 import io
 import random
@@ -13,11 +13,11 @@ from PIL import Image, ImageDraw
 
 from lorascope.core.errors import ImageError, StartupError
 from lorascope.media import limits
-from lorascope.media.image.decode import Picture
+from lorascope.media.image.decode import EncodedImage
 
 MAX_QUESTIONS = 64
 MAX_EDGE = 2048
-PICTURE_PROMPTS = ("Describe this picture.",)
+IMAGE_PROMPTS = ("Describe this picture.",)
 TEXT_PROMPTS = (
     "Explain in a few sentences why the sky is blue.",
     "Write a short note that thanks a neighbour for the loan of a ladder.",
@@ -42,67 +42,67 @@ class Sample:
 @dataclass(frozen=True)
 class Question:
     prompt: str
-    picture: Sample | None = None
+    image: Sample | None = None
     lead: str = ""  # The answer must begin with this.
 
 
 @dataclass(frozen=True)
 class Material:
-    pictures: Sequence[Image.Image]
+    images: Sequence[Image.Image]
     prompts: Sequence[str]
 
     @classmethod
     def read(cls, files: Sequence[Path], prompts: Sequence[str]) -> "Material":
         if (count := (len(files) or len(CAPTIONS)) * (len(prompts) or 1)) > MAX_QUESTIONS:
             raise StartupError(
-                f"Each picture with each prompt makes {count} questions, and the limit is "
+                f"Each image with each prompt makes {count} questions, and the limit is "
                 f"{MAX_QUESTIONS}: give fewer."
             )
         if not all(prompt.strip() for prompt in prompts):
             raise StartupError("A --prompt is empty: write a question, or leave the flag out.")
         if any(prompt.encode(errors="replace").decode() != prompt for prompt in prompts):
             raise StartupError("A --prompt is not valid text: give it in UTF-8.")
-        return cls([_read_picture(file) for file in files], prompts)
+        return cls([_read_image(file) for file in files], prompts)
 
     def as_text(self) -> list[Question]:
-        if self.pictures:
-            raise StartupError("This model takes no pictures: remove --image.")
+        if self.images:
+            raise StartupError("This model takes no images: remove --image.")
         return [Question(prompt) for prompt in self.prompts or TEXT_PROMPTS]
 
-    def with_pictures(self, max_edge: int) -> list[Question]:
-        pictures = self.pictures or [_drawn(caption) for caption in CAPTIONS]
-        samples = [Sample(_shrunk(picture, max_edge)) for picture in pictures]
-        return [Question(text, s) for s in samples for text in self.prompts or PICTURE_PROMPTS]
+    def with_images(self, max_edge: int) -> list[Question]:
+        images = self.images or [_drawn(caption) for caption in CAPTIONS]
+        samples = [Sample(_shrunk(image, max_edge)) for image in images]
+        return [Question(text, s) for s in samples for text in self.prompts or IMAGE_PROMPTS]
 
 
-def _read_picture(file: Path) -> Image.Image:
+def _read_image(file: Path) -> Image.Image:
     try:
         with file.expanduser().open("rb") as reader:
             content = reader.read(limits.MAX_BYTES + 1)
         limits.check_bytes(len(content))
-        with closing(Picture(content)) as picture:
-            longest = max(picture.size)
-            scale = next(n for n in picture.scales if n == 1 or longest // n >= MAX_EDGE)
-            return _shrunk(picture.decode(scale), MAX_EDGE)
+        with closing(EncodedImage(content)) as image:
+            longest = max(image.size)
+            scale = next(n for n in image.scales if n == 1 or longest // n >= MAX_EDGE)
+            return _shrunk(image.decode(scale), MAX_EDGE)
     except OSError as error:
         raise StartupError(
-            f"Cannot read --image {file} ({error.strerror}): give the path of a picture's file."
+            f"Cannot read --image {file} ({error.strerror}): give the path of an image's file."
         ) from error
     except ImageError as error:
         raise StartupError(f"Cannot use --image {file}. {error}") from error
 
 
-def _shrunk(picture: Image.Image, max_edge: int) -> Image.Image:
-    copy = picture.copy()
+def _shrunk(image: Image.Image, max_edge: int) -> Image.Image:
+    copy = image.copy()
     copy.thumbnail((max_edge, max_edge))
     return copy
 
 
 def _drawn(caption: str) -> Image.Image:
-    picture, chance = Image.new("RGB", (448, 336), "white"), random.Random(caption)
-    pen = ImageDraw.Draw(picture)
+    image, chance = Image.new("RGB", (448, 336), "white"), random.Random(caption)
+    pen = ImageDraw.Draw(image)
     for shape in (pen.rectangle, pen.ellipse, pen.rectangle, pen.ellipse):
         left, top = chance.randrange(330), chance.randrange(130)
         shape((left, top, left + 110, top + 100), tuple(chance.randbytes(3)))
     pen.text((224, 285), caption, "black", anchor="mm", font_size=56)
-    return picture
+    return image

@@ -105,7 +105,7 @@ class Subject:
         # Small enough that the server hands them to the model's processor as they are.
         budget = math.isqrt(self.images.pixels) if self.images.pixels else MAX_EDGE
         edge = self.style.images.options(self.settings.default_detail).max_edge or MAX_EDGE
-        return material.with_pictures(min(budget, edge))
+        return material.with_images(min(budget, edge))
 
 
 def with_engine_flags(settings: Settings, *words: str) -> Settings:

@@ -7,8 +7,8 @@ from typing import Literal
 
 from lorascope.core.naming import Part
 
-Place = tuple[int, tuple[int, ...]]  # A question's number, and the answer's tokens so far.
-Scores = Mapping[Place, Mapping[int, float]]  # The likeliest next tokens' log-probabilities.
+Position = tuple[int, tuple[int, ...]]  # A question's number, and the answer's tokens so far.
+Scores = Mapping[Position, Mapping[int, float]]  # The likeliest next tokens' log-probabilities.
 Finding = Literal["present", "missing", "faint", "unclear"]
 Verdict = Literal["match", "mismatch", "inconclusive"]
 
@@ -85,12 +85,12 @@ def _judge(served: Scores, whole: Scores, without: Scores, noise: float) -> Part
 
 
 def _aligned(first: Scores, *others: Scores) -> list[list[float]]:
-    """A vector for each, over the places that all share. Their distances are root mean squares."""
-    places = [place for place in first if all(place in other for other in others)]
+    """A vector for each, over the positions that all share. Their distances are root mean squares."""
+    positions = [position for position in first if all(position in other for other in others)]
     # A token that a list leaves out is no likelier than the last one in it.
     rows = [
-        [value, *(o[place].get(token, min(value, *o[place].values())) for o in others)]
-        for place in places
-        for token, value in first[place].items()
+        [value, *(o[position].get(token, min(value, *o[position].values())) for o in others)]
+        for position in positions
+        for token, value in first[position].items()
     ]
     return [[value / len(rows) ** 0.5 for value in column] for column in zip(*rows, strict=True)]

@@ -1,4 +1,4 @@
-"""Getting pictures into the page, and out again."""
+"""Getting images into the page, and out again."""
 
 import base64
 import io
@@ -8,7 +8,7 @@ from playwright.sync_api import expect
 
 from lorascope.api.transport import MAX_BODY_BYTES
 from lorascope.core.prompt import ImageBudget
-from tests.support.pictures import blotches, encoded
+from tests.support.images import blotches, encoded
 
 PNG = encoded(blotches(1))
 TRANSFER = """(bytes) => {
@@ -38,10 +38,8 @@ def test_chosen_dropped_pasted_and_removed(tab):
     page.keyboard.press("ControlOrMeta+V")
     tab.button("Remove unwanted.png").click()
 
-    expect(tab.pictures.get_by_role("link")).to_have_text(
-        ["image.png", "dropped.png", "image-2.png"]
-    )
-    expect(tab.pictures.locator("img").first).to_have_js_property("naturalWidth", 96)
+    expect(tab.images.get_by_role("link")).to_have_text(["image.png", "dropped.png", "image-2.png"])
+    expect(tab.images.locator("img").first).to_have_js_property("naturalWidth", 96)
     *unchanged, pasted = sent_by_asking(tab)
     assert unchanged == [PNG, second]
     with page.expect_download() as saving:
@@ -50,17 +48,17 @@ def test_chosen_dropped_pasted_and_removed(tab):
     assert (saved.suggested_filename, saved.path().read_bytes()) == ("image-2.png", pasted)
 
 
-def test_the_server_says_what_is_a_picture(tab):
+def test_the_server_says_what_is_a_image(tab):
     heic = io.BytesIO()
     pillow_heif.from_pillow(blotches(1)).save(heic)
     tab.choose({"bill.png": b"%PDF-1.7", "phone.heic": heic.getvalue()})
     expect(tab.notices).to_contain_text("bill.png was not added. The data is a PDF document")
-    expect(tab.pictures).to_contain_text(["No preview"])
+    expect(tab.images).to_contain_text(["No preview"])
     assert sent_by_asking(tab) == [heic.getvalue()]
     expect(tab.progress).to_have_text("3 answered")
 
 
-def test_a_model_that_takes_no_pictures(serve, blank_tab, engine):
+def test_a_model_that_takes_no_images(serve, blank_tab, engine):
     engine.budget = ImageBudget(count=0, tokens=0)
     tab = blank_tab.open(serve().url)
     tab.choose({"a.png": PNG})
@@ -71,7 +69,7 @@ def test_a_model_that_takes_no_pictures(serve, blank_tab, engine):
 
 def test_too_many_for_the_page_and_for_the_server(tab):
     tab.choose({f"{number}.png": PNG for number in range(34)})
-    expect(tab.notices).to_have_text("The page takes 32 pictures, and left out 2 more.")
+    expect(tab.notices).to_have_text("The page takes 32 images, and left out 2 more.")
     tab.ask()
     expect(tab.progress).to_have_text("3 failed")
     expect(tab.column("base")).to_contain_text("has 32 images")
@@ -81,12 +79,12 @@ def test_those_that_the_server_leaves_out_are_reported(serve, blank_tab):
     tab = blank_tab.open(serve(drop_oldest_images=True).url)
     tab.choose({f"{number}.png": PNG for number in range(4)})
     tab.ask()
-    expect(tab.column("base")).to_contain_text("1 picture left out")
+    expect(tab.column("base")).to_contain_text("1 image left out")
 
 
 def test_a_file_that_no_body_could_hold_is_not_sent(tab, tmp_path):
     with (tmp_path / "film.mov").open("wb") as file:
         file.truncate(MAX_BODY_BYTES * 3 // 4)
-    tab.page.get_by_label("Choose pictures").set_input_files(file.name)
+    tab.page.get_by_label("Choose images").set_input_files(file.name)
     expect(tab.notices).to_contain_text("film.mov was not added. The limit is 90 MiB")
-    expect(tab.pictures).to_have_count(0)
+    expect(tab.images).to_have_count(0)

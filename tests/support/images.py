@@ -1,4 +1,4 @@
-"""Pictures, and the message parts that carry them."""
+"""Images, and the message parts that carry them."""
 
 import base64
 import io
@@ -8,10 +8,10 @@ from PIL import Image, ImageDraw
 
 
 def word(text, size=(384, 256)):
-    picture = Image.new("RGB", size, "white")
+    image = Image.new("RGB", size, "white")
     centre = (size[0] // 2, size[1] // 2)
-    ImageDraw.Draw(picture).text(centre, text, "black", anchor="mm", font_size=size[1] // 3)
-    return picture
+    ImageDraw.Draw(image).text(centre, text, "black", anchor="mm", font_size=size[1] // 3)
+    return image
 
 
 def blotches(seed, size=(96, 64)):
@@ -19,9 +19,9 @@ def blotches(seed, size=(96, 64)):
     return Image.frombytes("RGB", (8, 8), pixels).resize(size)
 
 
-def encoded(picture, file_format="PNG", **options):
+def encoded(image, file_format="PNG", **options):
     file = io.BytesIO()
-    picture.save(file, file_format, **options)
+    image.save(file, file_format, **options)
     return file.getvalue()
 
 
@@ -29,14 +29,14 @@ def data_url(content):
     return "data:image/png;base64," + base64.b64encode(content).decode()
 
 
-def image_part(picture_or_url, detail="auto"):
-    is_url = isinstance(picture_or_url, str)
-    url = picture_or_url if is_url else data_url(encoded(picture_or_url))
+def image_part(image_or_url, detail="auto"):
+    is_url = isinstance(image_or_url, str)
+    url = image_or_url if is_url else data_url(encoded(image_or_url))
     return {"type": "image_url", "image_url": {"url": url, "detail": detail}}
 
 
 def turn(role, *parts, detail="auto"):
-    """A message of texts, pictures and finished parts."""
+    """A message of texts, images and finished parts."""
 
     def as_part(part):
         if isinstance(part, str):
@@ -50,7 +50,7 @@ def user(*parts, detail="auto"):
     return turn("user", *parts, detail=detail)
 
 
-def pictures_in(messages):
+def images_in(messages):
     parts = [part for message in messages for part in message["content"]]
     urls = [part["image_url"]["url"] for part in parts if part["type"] == "image_url"]
     return [Image.open(io.BytesIO(base64.b64decode(url.partition(",")[2]))) for url in urls]

@@ -1,5 +1,5 @@
-// The pictures to ask about. Their bytes go to the server as they are, and it alone says what
-// is a picture: it reads formats that the browser cannot.
+// The images to ask about. Their bytes go to the server as they are, and it alone says what
+// is an image: it reads formats that the browser cannot.
 
 import { render } from "./api.js";
 import { byId, clearNotices, element, notify } from "./dom.js";
@@ -10,36 +10,36 @@ const MAX_MIB = 90; // As base64, that nearly fills the largest body that the se
 const UNTYPED = "application/octet-stream";
 
 const chooser = byId("chooser");
-const pictures = new Set();
+const images = new Set();
 let intake = Promise.resolve(); // One file at a time, which keeps their order.
 
 /** Waits for those that are still being checked. */
-export const currentPictures = () => intake.then(() => [...pictures]);
+export const currentImages = () => intake.then(() => [...images]);
 
 function addAll(files) {
   clearNotices();
   intake = intake.then(async () => {
-    const room = MAX_COUNT - pictures.size;
-    if (files.length > room) {
-      notify(`The page takes ${MAX_COUNT} pictures, and left out ${files.length - room} more.`);
+    const free = MAX_COUNT - images.size;
+    if (files.length > free) {
+      notify(`The page takes ${MAX_COUNT} images, and left out ${files.length - free} more.`);
     }
-    for (const file of files.slice(0, room)) {
+    for (const file of files.slice(0, free)) {
       await add(file).catch((error) => notify(`${file.name} was not added. ${error.message}`));
     }
   });
 }
 
 async function add(file) {
-  const bytes = [...pictures].reduce((sum, { size }) => sum + size, file.size);
+  const bytes = [...images].reduce((sum, { size }) => sum + size, file.size);
   if (bytes > MAX_MIB * 2 ** 20) throw new Error(`The limit is ${MAX_MIB} MiB for all together.`);
   const type = /^image\/[\w.+-]+$/.test(file.type) ? file.type : UNTYPED;
   const url = await dataUrl(new Blob([file], { type }));
-  const picture = { name: unusedName(file.name), size: file.size, type, url };
-  const { item, remove } = show(picture, file);
+  const image = { name: unusedName(file.name), size: file.size, type, url };
+  const { item, remove } = show(image, file);
   try {
-    await render(chatBody({ pictures: [picture], detail: "low" }));
+    await render(chatBody({ images: [image], detail: "low" }));
   } catch (error) {
-    // Any other failure is not the picture's fault.
+    // Any other failure is not the image's fault.
     if ([400, 413].includes(error.status)) {
       remove();
       throw new Error(error.message.replace(/^messages\S*: /, "")); // Its name says more.
@@ -57,16 +57,16 @@ function dataUrl(blob) {
   });
 }
 
-/** The snippets read pictures by name, and every pasted one is called image.png. */
+/** The snippets read images by name, and every pasted one is called image.png. */
 function unusedName(wanted) {
-  const taken = new Set([...pictures].map(({ name }) => name));
+  const taken = new Set([...images].map(({ name }) => name));
   let name = wanted;
   for (let n = 2; taken.has(name); n++) name = wanted.replace(/(\.[^.]*)?$/, `-${n}$1`);
   return name;
 }
 
-function show(picture, file) {
-  const { name } = picture;
+function show(image, file) {
+  const { name } = image;
   // Untyped, so that an SVG or HTML file can never be opened as a page of this origin.
   const href = URL.createObjectURL(new Blob([file], { type: UNTYPED }));
   const preview = element("img", { src: href, alt: "" });
@@ -75,7 +75,7 @@ function show(picture, file) {
   const item = element("li", { ariaBusy: "true" }, preview, link, button);
 
   function remove() {
-    pictures.delete(picture);
+    images.delete(image);
     item.remove();
     URL.revokeObjectURL(href);
   }
@@ -85,8 +85,8 @@ function show(picture, file) {
     remove();
     chooser.focus();
   };
-  pictures.add(picture);
-  byId("pictures").append(item);
+  images.add(image);
+  byId("images").append(item);
   return { item, remove };
 }
 
@@ -97,7 +97,7 @@ chooser.addEventListener("change", () => {
 
 document.addEventListener("paste", (event) => {
   const { files, types } = event.clipboardData;
-  // An office program puts a picture of the copied text beside the text itself.
+  // An office program puts an image of the copied text beside the text itself.
   const isRichText = types.includes("text/plain") && types.includes("text/html");
   if (files.length === 0 || isRichText) return;
   event.preventDefault();
