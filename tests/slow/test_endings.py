@@ -3,7 +3,6 @@
 import os
 import signal
 import ssl
-from importlib.util import find_spec
 from pathlib import Path
 
 import httpx
@@ -12,9 +11,15 @@ import pytest
 
 from tests.support.certificates import write_certificate
 from tests.support.images import user
-from tests.support.server import LORASCOPE, await_the_end_of, eventually, serving, starting
+from tests.support.server import (
+    LORASCOPE,
+    VLLM_PRELOADS_TCMALLOC,
+    await_the_end_of,
+    eventually,
+    serving,
+    starting,
+)
 
-VLLM_PRELOADS_TCMALLOC = any(Path(find_spec("vllm").origin).parent.glob("libs/libtcmalloc*"))
 ENDLESS = {"stream": True, "max_tokens": 4000, "ignore_eos": True}
 
 

@@ -1,14 +1,12 @@
 """Every kind of adapter again, on the engine set-ups that GPU users have."""
 
 import json
-import os
-import subprocess
 
 import pytest
 
 from tests.support import mixed_batch
 from tests.support.reference import Reference
-from tests.support.server import LORASCOPE, START_SECONDS, serving
+from tests.support.server import serving
 
 SLOT_TABLES = ("--additional-config", json.dumps({"lorascope": {"slot_tables": True}}))
 AS_ON_A_GPU = (*SLOT_TABLES, "--no-cpu-kernels")
@@ -36,6 +34,7 @@ def replies(set_up, tiny_model, peft_adapters, reference):
         *(tiny_model, "--served-model-name", "base", "--lora-dir", peft_adapters),
         *("--dtype", "float32", "--max-loras", 5, "--max-num-batched-tokens", 512),
         *SET_UPS[set_up],
+        VLLM_PLUGINS="",  # Ours needs no entry point.
     ) as server:
         return mixed_batch.ask_all_at_once(server, reference)
 
@@ -44,16 +43,3 @@ def replies(set_up, tiny_model, peft_adapters, reference):
 def test_matches_peft(name, set_up, replies, reference, peft_adapters):
     limits = BFLOAT16 if set_up == "bfloat16" else {}
     mixed_batch.check(replies, reference, peft_adapters, name, **limits)
-
-
-def test_the_daemon_does_not_start_without_its_plugin(tiny_model, peft_adapters):
-    result = subprocess.run(
-        [LORASCOPE, "serve", tiny_model, "--port=0", f"--lora-modules=a={peft_adapters}/tower"],
-        env=os.environ | {"VLLM_PLUGINS": ""},
-        capture_output=True,
-        text=True,
-        timeout=START_SECONDS,
-    )
-    assert result.returncode == 2
-    assert "add 'lorascope' to it" in result.stderr
-    assert "is ready" not in result.stderr

@@ -8,6 +8,7 @@ import sys
 import threading
 import time
 from contextlib import contextmanager, suppress
+from importlib.util import find_spec
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -18,6 +19,8 @@ from prometheus_client.parser import text_string_to_metric_families
 
 LORASCOPE = str(Path(sys.executable).with_name("lorascope"))
 START_SECONDS = 600
+# vLLM's own CPU build does, too late for a prespawned process, which then goes unused.
+VLLM_PRELOADS_TCMALLOC = any(Path(find_spec("vllm").origin).parent.glob("libs/libtcmalloc*"))
 
 
 def bearer(key):
@@ -104,9 +107,9 @@ class Server(Client):
         self.log = log
         super().__init__(self.await_line(r"Listening on (\S+)\.")[1], key)
 
-    def await_line(self, pattern):
+    def await_line(self, pattern, may_exit=False):
         def found():
-            assert self.process.poll() is None, "The server exited."
+            assert may_exit or self.process.poll() is None, "The server exited."
             return re.search(pattern, self.log.read_text())
 
         return eventually(found, START_SECONDS)

@@ -17,11 +17,15 @@ def leave_process_group() -> None:
 
 def leave_failure_note(message: str) -> None:
     """vLLM only tells the daemon that one of its processes has failed, and not why."""
-    with suppress(KeyError, OSError):
-        Path(os.environ[OWNER_VARIABLE], FAILURE_NOTE).write_text(message)
+    with (
+        suppress(KeyError, OSError),
+        Path(os.environ[OWNER_VARIABLE], FAILURE_NOTE).open("a") as file,
+    ):
+        print(message, file=file)
 
 
 def read_failure_note() -> str | None:
     with suppress(KeyError, OSError):
-        return Path(os.environ[OWNER_VARIABLE], FAILURE_NOTE).read_text()
+        lines = Path(os.environ[OWNER_VARIABLE], FAILURE_NOTE).read_text().splitlines()
+        return " ".join(dict.fromkeys(lines))  # Each rank has said the same.
     return None

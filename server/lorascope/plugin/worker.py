@@ -22,7 +22,7 @@ from lorascope.plugin.kernels.library import load_library
 from lorascope.plugin.kernels.linear import narrow_matrix
 from lorascope.plugin.models import register_models
 from lorascope.plugin.options import PluginOptions, new_extending
-from lorascope.vllm_compat import layers, runner
+from lorascope.vllm_compat import layers, ledger, runner
 from lorascope.vllm_compat.probes import probe_worker
 from lorascope.vllm_compat.protocols import ModelRunner, VllmConfig
 
@@ -52,6 +52,8 @@ class Worker(WorkerBase):  # type: ignore[misc]
             layers.use_cpu_linear(partial(narrow_matrix, library))
             activations.register_fused_ops()
         super().load_model(**named)
+        if options.slots:
+            ledger.ADAPTER_MANAGER.require_call()
         if library:
             activations.replace_tanh_gelu(self.get_model())
             # Ranks must agree on the size of each reduction, and one may lack the library.

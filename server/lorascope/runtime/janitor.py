@@ -49,9 +49,10 @@ def janitor() -> Iterator[Janitor]:
         start_new_session=True,
     ) as process:
         assert process.stdin is not None
+        if os.environ.get("VLLM_RPC_BASE_PATH") in (None, os.environ.get(OWNER_VARIABLE)):
+            os.environ["VLLM_RPC_BASE_PATH"] = scratch  # Unless it is the user's own choice.
         os.environ[OWNER_VARIABLE] = scratch
         os.environ["SPT_NOENV"] = "1"  # Or vLLM's process titles overwrite that variable.
-        os.environ.setdefault("VLLM_RPC_BASE_PATH", scratch)
         yield Janitor(Path(scratch), process.stdin)
 
 

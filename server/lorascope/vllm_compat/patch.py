@@ -60,6 +60,10 @@ class Patch:
         self.find()
         return self._noting_calls(method)
 
+    def require_call(self) -> None:
+        if self.name not in CALLED:
+            raise self.miss(f"{self.target} is never called")
+
     def miss(self, cause: str) -> CannotRunError:
         message = (
             f"The patch {self.name!r} does not fit vLLM {vllm.__version__}, where {cause}: "

@@ -85,7 +85,7 @@ def _judge(served: Scores, whole: Scores, without: Scores, noise: float) -> Part
 
 
 def _aligned(first: Scores, *others: Scores) -> list[list[float]]:
-    """A vector for each, over the positions that all share. Their distances are root mean squares."""
+    """A vector for each, over the shared positions. Their distances are root mean squares."""
     positions = [position for position in first if all(position in other for other in others)]
     # A token that a list leaves out is no likelier than the last one in it.
     rows = [

@@ -1,0 +1,81 @@
+"""The ledger, the protocols, and a vLLM that is not ours. tests/slow breaks each patch."""
+
+import inspect
+import os
+import pkgutil
+import subprocess
+import sys
+from dataclasses import replace
+from importlib.metadata import distribution
+from unittest import mock
+
+import pytest
+
+from lorascope.engine.vllm.environment import prepare_environment
+from lorascope.runtime.preparation import Preparation
+from lorascope.runtime.status import Status
+from lorascope.vllm_compat import ledger, protocols
+from lorascope.vllm_compat.patch import Patch
+from lorascope.vllm_compat.probes import PROBES
+from tests.support.adapter_files import write_lora
+from tests.support.flags import resolve
+
+PATCHES = [value for value in vars(ledger).values() if isinstance(value, Patch)]
+STOCK_ENGINE = """
+import sys
+from vllm.engine.arg_utils import AsyncEngineArgs
+from vllm.plugins import load_general_plugins
+
+load_general_plugins()
+config = AsyncEngineArgs(model=sys.argv[1], enable_lora=True).create_engine_config()
+assert config.parallel_config.worker_cls.startswith("vllm.")
+assert config.scheduler_config.scheduler_cls is None
+assert "lorascope" not in sys.modules
+"""
+
+
+def test_every_patch_has_a_probe_and_a_class_or_module_that_exists():
+    assert set(PATCHES) == set(PROBES)
+    for patch in PATCHES:
+        assert pkgutil.resolve_name(patch.target.removesuffix(patch.attribute).rstrip(".:"))
+
+
+@pytest.mark.parametrize(
+    ("version", "is_needed"), [((0, 34, 9), True), ((0, 35, 0), False), ((0, 0, "dev"), True)]
+)
+def test_a_patch_is_applied_unless_it_is_known_to_be_obsolete(version, is_needed, monkeypatch):
+    monkeypatch.setattr("vllm.__version_tuple__", version)
+    assert ledger.PREFILL_SEEDS.is_needed == is_needed
+    assert replace(ledger.PREFILL_SEEDS, obsolete_from=None).is_needed
+
+
+def test_vllms_configuration_has_all_that_the_protocols_say(tiny_model, tmp_path):
+    settings = resolve(tiny_model, "--lora-modules", f"a={write_lora(tmp_path / 'a')}")
+    with mock.patch.dict(os.environ):
+        prepare_environment()
+        prepared = Preparation(settings, tmp_path, Status())
+        config = prepared.plan.config
+    objects = {
+        protocols.EngineArgs: prepared.model.args,
+        protocols.VllmConfig: config,
+        protocols.ModelConfig: config.model_config,
+        protocols.MultiModalConfig: config.model_config.multimodal_config,
+        protocols.ParallelConfig: config.parallel_config,
+        protocols.SchedulerConfig: config.scheduler_config,
+        protocols.CacheConfig: config.cache_config,
+        protocols.LoraConfig: config.lora_config,
+        protocols.CompilationConfig: config.compilation_config,
+    }
+    lacking = [
+        (protocol.__name__, name)
+        for protocol, real in objects.items()
+        for name in (*inspect.get_annotations(protocol), *vars(protocol))
+        if not name.startswith("_") and not hasattr(real, name)
+    ]
+    assert lacking == []
+
+
+def test_a_stock_engine_in_this_environment_never_imports_us(tiny_model):
+    assert [each.group for each in distribution("lorascope").entry_points] == ["console_scripts"]
+    environment = {name: value for name, value in os.environ.items() if name != "VLLM_PLUGINS"}
+    subprocess.run([sys.executable, "-c", STOCK_ENGINE, tiny_model], env=environment, check=True)

@@ -1,0 +1,152 @@
+"""On a vLLM that has changed under a patch, the real server refuses to start and says which."""
+
+import json
+import re
+from pathlib import Path
+
+import pytest
+import vllm
+
+from lorascope.vllm_compat.probes import PROBES
+from tests.support.adapter_files import write_lora
+from tests.support.server import START_SECONDS, VLLM_PRELOADS_TCMALLOC, starting
+from tests.support.tiny_families import TINY
+
+OTHER_VLLM = Path(__file__).parents[1] / "support/other_vllm"
+RUNNER = "vllm.v1.worker.gpu_model_runner"
+
+
+def renamed(word, inside="vllm"):
+    return [inside, rf"\b{word}\b", r"\g<0>_renamed"]
+
+
+def called_on_the_class(method, inside):
+    """The method is still there, but what we put on the object is passed over."""
+    return [inside, rf"([\w.]+)\.{method}\(", rf"type(\1).{method}(\1, "]
+
+
+TARGETS_TAKEN_AWAY = {
+    "config-classes": renamed("_CONFIG_REGISTRY"),
+    "upright-images": renamed("normalize_image"),
+    "encoder-cache": renamed("encoder_cache_size"),
+    "prespawn": renamed("get_mp_context"),
+    "grammar-checks": renamed(r"self\.structured_outputs_config", "vllm.v1.engine.input_processor"),
+    "adapter-gauge": renamed("gauge_lora_info"),
+    "grammar-backend": renamed(r"self\.backend", "vllm.v1.structured_output"),
+    "fair-scheduling": renamed("_handle_blocked_waiting_request"),
+    "adapter-manager": renamed("load_lora_model"),
+    "prompt-scores": renamed("_get_prompt_logprobs_dict"),
+    "prefill-seeds": renamed("sample_tokens"),
+    "matmul": renamed("quant_method"),
+    # Every module inherits a `forward`, so this one can only fall out of use.
+    "embedding": [
+        "vllm.model_executor.layers.vocab_parallel_embedding",
+        r"def forward\(",
+        "def __call__(",
+    ],
+    "image-encoding": renamed("embed_multimodal"),
+    "cpu-linear": renamed("dispatch_cpu_unquantized_gemm"),
+    "tile-by-tile": renamed("Idefics2EncoderLayer"),
+    "minicpm-resampler": renamed("init_resampler"),
+    "minicpm2-tower": renamed("init_vision_module"),
+    "minicpm2-features": renamed("get_vision_hidden_states"),
+    "phi3v-images": renamed("_process_image_input"),
+}
+FAMILIES = {"minicpm": "minicpm-v2", "phi3v": "phi3-vision"}
+
+# Each group is probed at one moment of the start, so one start shows all of its misses.
+BEHAVIOUR_CHANGED = {
+    "while planning": {
+        "config-classes": ["vllm.transformers_utils.config", "model_type in _CONFIG_REGISTRY", "0"],
+        "upright-images": ["vllm.multimodal.parse", r"normalize_image\(item\)", "item.copy()"],
+        "encoder-cache": ["vllm.v1.core", r"scheduler_config\.max_num_encoder_input_tokens", "1"],
+    },
+    "in the scheduler": {
+        "grammar-backend": ["vllm.v1.structured_output", "=stop_token_ids", "=None"],
+        "fair-scheduling": ["vllm.v1.core.sched.scheduler", "if not ready_to_schedule", "if 0"],
+    },
+    "while loading": {"adapter-manager": called_on_the_class("load_lora_model", "vllm.v1.worker")},
+    "after the warm-up": {
+        "prespawn": [
+            "vllm.v1.engine.utils",
+            r"context = get_mp_context\(\)",
+            "context = __import__('multiprocessing').get_context('spawn')",
+        ],
+        "grammar-checks": [
+            "vllm.v1.engine.input_processor",
+            r"self\.structured_outputs_config,",
+            "self.vllm_config.structured_outputs_config,",
+        ],
+        "adapter-gauge": [
+            "vllm.v1.metrics.loggers",
+            r"self\.gauge_lora_info = self\._gauge_cls\(",
+            "self.gauge_lora_info = type('G', (self._gauge_cls,), {'clear': lambda _: None})(",
+        ],
+        "adapter-manager": ["vllm.v1.worker", r"self\.lora_manager\.set_active_adapters", "slice"],
+        "prompt-scores": [RUNNER, r"start_idx = request\.num_computed_tokens", "start_idx = 0"],
+        "prefill-seeds": called_on_the_class("sample_tokens", "vllm.v1.worker.gpu_worker"),
+        "matmul": [
+            "vllm.model_executor.layers.logits_processor",
+            r"lm_head\.quant_method\.apply",
+            "lm_head.quant_method.inner.apply",
+        ],
+        "image-encoding": called_on_the_class("embed_multimodal", RUNNER),
+        "cpu-linear": [
+            "vllm.model_executor.layers.utils",
+            r"return layer\.cpu_linear\(x, weight, bias\)",
+            "return (layer.cpu_linear if not weight.numel() else torch.nn.functional.linear)"
+            "(x, weight, bias)",
+        ],
+        "tile-by-tile": [
+            "vllm.model_executor.models.idefics2_vision_model",
+            r"= encoder_layer\(",
+            "= type(encoder_layer).forward(encoder_layer, ",
+        ],
+    },
+}
+
+
+def patches_named_in_the_refusal(edits, *arguments):
+    changes = {"PYTHONPATH": str(OTHER_VLLM), "EDITS_TO_VLLM": json.dumps(edits)}
+    with starting(*arguments, "--dtype", "float32", "--max-model-len", 2048, **changes) as server:
+        server.await_line(r"(?m)^lorascope: |Lorascope is ready|Traceback", may_exit=True)
+        assert "Lorascope is ready" not in server.log.read_text()
+        assert server.process.wait(START_SECONDS) == 2
+        [refusal] = re.findall(r"(?m)^lorascope: .*", server.log.read_text())
+    named = rf"The patch '([\w-]+)' does not fit vLLM {re.escape(vllm.__version__)}"
+    return set(re.findall(named, refusal))
+
+
+@pytest.fixture
+def with_adapter(tiny_model, tmp_path):
+    return tiny_model, "--lora-modules", f"a={write_lora(tmp_path / 'adapter')}"
+
+
+def test_no_patch_is_left_out():
+    assert set(TARGETS_TAKEN_AWAY) == {patch.name for patch in PROBES}
+
+
+@pytest.mark.parametrize("name", TARGETS_TAKEN_AWAY)
+def test_a_missing_target_stops_the_start(name, with_adapter, tmp_path):
+    if name == "prespawn" and VLLM_PRELOADS_TCMALLOC:
+        pytest.skip("this build of vLLM gets no prespawned process")
+    family = next((FAMILIES[start] for start in FAMILIES if name.startswith(start)), None)
+    arguments = [TINY[family].write(tmp_path / "model")] if family else with_adapter
+    assert patches_named_in_the_refusal([TARGETS_TAKEN_AWAY[name]], *arguments) == {name}
+
+
+@pytest.mark.parametrize("moment", BEHAVIOUR_CHANGED)
+def test_a_target_that_stays_but_behaves_otherwise_stops_the_start(moment, with_adapter):
+    edits = BEHAVIOUR_CHANGED[moment]
+    expected = set(edits) - ({"prespawn"} if VLLM_PRELOADS_TCMALLOC else set())
+    assert patches_named_in_the_refusal(list(edits.values()), *with_adapter) == expected
+
+
+def test_an_override_that_is_passed_over_stops_the_start(tmp_path):
+    edit = [
+        "vllm.model_executor.models.phi3v",
+        r"self\._process_image_input\(",
+        "Phi3VForCausalLM._process_image_input(self, ",
+    ]
+    model = TINY["phi3-vision"].write(tmp_path / "model")
+    assert patches_named_in_the_refusal([edit], model) == {"phi3v-images"}
