@@ -5,6 +5,7 @@ import json
 import pytest
 
 from tests.support import mixed_batch
+from tests.support.images import blotches, user
 from tests.support.reference import Reference
 from tests.support.server import serving
 
@@ -43,3 +44,10 @@ def replies(set_up, tiny_model, peft_adapters, reference):
 def test_matches_peft(name, set_up, replies, reference, peft_adapters):
     limits = BFLOAT16 if set_up == "bfloat16" else {}
     mixed_batch.check(replies, reference, peft_adapters, name, **limits)
+
+
+@pytest.mark.parametrize("flag", ["--pipeline-parallel-size", "--data-parallel-size"])
+def test_no_probe_refuses_a_set_up_in_which_some_ranks_see_less(flag, tiny_model, reference):
+    messages = [user(blotches(1), "What?")]
+    with serving(tiny_model, "--served-model-name", "base", "--dtype=float32", flag, 2) as server:
+        reference.check(reference.ask(server, "base", messages), messages, None)

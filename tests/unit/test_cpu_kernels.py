@@ -91,7 +91,9 @@ def test_a_towers_layer_gets_each_tile_with_its_own_mask(monkeypatch):
     layers.encode_tile_by_tile(layer := Idefics2EncoderLayer())
     assert "forward" not in vars(layer)  # It only has the name of vLLM's class.
     monkeypatch.setattr(layers, "TOWER_LAYERS", {"towers": "Layer"})
-    monkeypatch.setitem(sys.modules, "towers", SimpleNamespace(Layer=Idefics2EncoderLayer))
+    monkeypatch.setitem(
+        sys.modules, "towers", SimpleNamespace(__spec__=object(), Layer=Idefics2EncoderLayer)
+    )
     layers.encode_tile_by_tile(layer)
     hidden, mask = torch.randn(3, 4, 5), torch.randn(3, 1, 5)
     assert torch.equal(layer(hidden, attention_mask=mask), hidden * mask)

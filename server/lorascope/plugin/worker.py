@@ -8,6 +8,7 @@ from tempfile import NamedTemporaryFile
 from typing import Any
 
 from vllm.config import set_current_vllm_config
+from vllm.distributed import get_pp_group
 from vllm.model_executor.kernels.linear import register_linear_kernel
 from vllm.platforms import PlatformEnum
 from vllm.v1.worker.worker_base import WorkerBase
@@ -42,7 +43,8 @@ class Worker(WorkerBase):  # type: ignore[misc]
         self._adapters = AdapterManager(self.vllm_config, self.device, library)
         if options.slots:
             runner.use_lora_manager(self.model_runner, self._adapters)
-        if not self.vllm_config.use_v2_model_runner:  # That one is refused with adapters.
+        # The V2 runner is refused with adapters, and only a pipeline's last stage has a head.
+        if not self.vllm_config.use_v2_model_runner and get_pp_group().is_last_rank:
             head = self._adapters.with_head_of if options.slots else nullcontext
             runner.score_prompts_one_by_one(self.model_runner, head)
             if self.device.type == "cpu":
@@ -71,7 +73,7 @@ class Worker(WorkerBase):  # type: ignore[misc]
 
     def lorascope_probe(self, has_seen_image: bool) -> list[str]:
         with set_current_vllm_config(self.vllm_config):
-            return probe_worker(self.get_model(), has_seen_image)
+            return probe_worker(self.get_model(), has_seen_image and get_pp_group().is_first_rank)
 
     def lorascope_footprint(self) -> dict[str, int]:
         """The bytes of each part's weights, and of the cache."""

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable
+from importlib.util import find_spec
 from typing import Any
 
 import torch
@@ -79,6 +80,9 @@ def use_cpu_linear(kernel_for: Callable[[Tensor], Callable[..., Tensor] | None])
 
 
 def encode_tile_by_tile(model: nn.Module) -> None:
+    for module in TOWER_LAYERS:
+        if find_spec(module) is None:
+            raise ledger.TILE_BY_TILE.miss(f"{module} is missing")
     imported = (
         f"{module}:{name}" for module, name in TOWER_LAYERS.items() if module in sys.modules
     )

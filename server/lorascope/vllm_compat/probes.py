@@ -228,6 +228,7 @@ def _sampling_sees_only_the_generators_of_read_prompts(live: Any) -> bool:
 def _every_kind_of_layer_multiplies_where_we_intercept(_: Any) -> bool:
     from vllm.config import get_current_vllm_config
     from vllm.model_executor.layers import linear
+    from vllm.model_executor.layers.fusion.quant_activation import get_input_quant_key
     from vllm.model_executor.layers.logits_processor import LogitsProcessor
     from vllm.model_executor.layers.vocab_parallel_embedding import ParallelLMHead
 
@@ -238,7 +239,8 @@ def _every_kind_of_layer_multiplies_where_we_intercept(_: Any) -> bool:
         layers.intercept_matmul(layer, lambda x, _: x * MARK)
     x = torch.ones(1, 8, dtype=get_current_vllm_config().model_config.head_dtype)
     outputs = [*(layer(x)[0] for layer in small), processor(head, x, skip_gather=True)]
-    return all(y.equal(x * MARK) for y in outputs)
+    small[0]._input_quant_key = "offered"  # The layer before would then quantize its output.
+    return all(y.equal(x * MARK) for y in outputs) and get_input_quant_key(small[0]) is None
 
 
 @_probes(ledger.IMAGE_ENCODING)

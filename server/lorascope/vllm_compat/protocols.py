@@ -72,6 +72,7 @@ class ParallelConfig(Protocol):
     tensor_parallel_size: int
     pipeline_parallel_size: int
     data_parallel_size: int
+    data_parallel_backend: str
     prefill_context_parallel_size: int
     numa_bind: bool
     use_ray: bool
