@@ -6,14 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import (
-    AfterValidator,
-    BaseModel,
-    BeforeValidator,
-    ConfigDict,
-    Field,
-    model_validator,
-)
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 from lorascope.core.units import GIB
 
@@ -116,103 +109,89 @@ class EngineFlags:
     command_line: tuple[str, ...] = ()
 
 
-class Settings(Strict):
-    model: str = Field(min_length=1, description="a folder or a Hugging Face id")
-    host: str = Field("127.0.0.1", description="the address to listen on")
-    port: int = Field(8000, ge=0, le=65535, description="the port to listen on")
-    served_model_name: Annotated[tuple[ModelName, ...], OneOrMore] = Field(
-        (), description="names for the base model, instead of MODEL"
-    )
-    family: str | None = Field(
-        None, description="a family file of your own, or a built-in family (default: detected)"
-    )
-    chat_template: str | None = Field(
-        None, description="a Jinja template, or its file, to use instead of the model's"
-    )
-    tool_call_parser: str | None = Field(
-        None, description='vLLM\'s parser for "tool_choice": "auto" (default: the family\'s)'
-    )
-    stop_loops: bool = Field(False, description="end an answer that has begun to repeat itself")
-    lora_modules: Annotated[tuple[LoraModule, ...], OneOrMore] = Field(
-        (), description="adapters to serve, each as NAME=PATH"
-    )
-    lora_dir: Annotated[tuple[Folder, ...], OneOrMore] = Field(
-        (), description="serve every adapter folder in these folders, and follow changes"
-    )
-    max_loras: int | None = Field(
-        None, ge=1, le=1024, description="different adapters in one batch (default: sized for you)"
-    )
-    max_lora_rank: int | None = Field(
-        None, ge=1, le=MAX_RANK, description="the highest rank to accept (default: sized for you)"
-    )
-    lora_replacement_gib: float | None = Field(
-        None,
-        ge=0,
-        allow_inf_nan=False,
-        description="memory for tensors that adapters replace whole (default: sized for you)",
-    )
-    drop_oldest_images: bool = Field(
-        False, description="leave out a chat's oldest images when it has more than the limit"
-    )
-    default_detail: Literal["low", "high", "original"] = Field(
-        "high", description='what "detail": "auto" means: low, high or original'
-    )
-    allow_private_media: bool = Field(
-        False, description="fetch images from loopback and private addresses too"
-    )
-    allowed_media_domains: Annotated[tuple[Domain, ...], OneOrMore] = Field(
-        (), description="fetch images only from these hosts or *.domains, private or not"
-    )
-    allowed_local_media_path: Folder | None = Field(
-        None, description="read file: URLs that lead into this folder"
-    )
-    image_workers: int | None = Field(
-        None, ge=1, le=256, description="threads that prepare images (default: the cores, up to 8)"
-    )
-    image_cache_gib: float = Field(
-        1, ge=0, allow_inf_nan=False, description="memory for prepared images that may come again"
-    )
-    in_flight_gib: float = Field(
-        2, gt=0, allow_inf_nan=False, description="memory for all requests' bodies and image files"
-    )
-    kv_cache_gib: float | None = Field(
-        None, gt=0, le=2**20, description="the most memory for the key-value cache, on each device"
-    )
-    cpu_kernels: bool = Field(
-        True, description="for float32 on a CPU, compile faster kernels with g++ at the start"
-    )
-    max_requests: int | None = Field(
-        None, ge=1, description="choices in flight before a 429 (default: twice --max-num-seqs)"
-    )
-    client_timeout_seconds: Seconds = Field(
-        30, description="how long a client may pause while it sends or reads"
-    )
-    stall_seconds: Seconds = Field(
-        300, description="how long the engine may make no progress before the server exits"
-    )
-    drain_seconds: float = Field(
-        120, ge=0, le=86_400, description="how long requests in flight may go on after SIGTERM"
-    )
-    request_log: bool = Field(True, description="write a line of JSON for each request")
-    api_key: Annotated[tuple[Key, ...], OneOrMore] = Field(
-        (), repr=False, description="keys, of which clients must send one (or set VLLM_API_KEY)"
-    )
-    api_key_file: Path | None = Field(None, description="a file of such keys, one on each line")
-    admin_key: Annotated[tuple[Key, ...], OneOrMore] = Field(
-        (), repr=False, description="keys for loading and unloading adapters"
-    )
-    admin_key_file: Path | None = Field(None, description="a file of such keys, one on each line")
-    ssl_certfile: File | None = Field(None, description="serve HTTPS with this PEM certificate")
-    ssl_keyfile: File | None = Field(None, description="its private key")
-    ssl_ca_certs: File | None = Field(None, description="authorities for clients' certificates")
-    ssl_cert_reqs: int = Field(
-        0, ge=0, le=2, description="clients' certificates are 0: unused, 1: optional, 2: required"
-    )
-    allowed_origins: Words = Field((), description="web origins that may call the server, or *")
-    allowed_methods: Words = Field(("*",), description="the methods that they may use")
-    allowed_headers: Words = Field(("*",), description="the headers that they may send")
-    allow_credentials: bool = Field(False, description="let them send cookies")
-    headless: bool = Field(False, description="only run workers, for the node of --node-rank 0")
+class Settings(Strict, use_attribute_docstrings=True):
+    model: str = Field(min_length=1)
+    """a folder or a Hugging Face id"""
+    host: str = "127.0.0.1"
+    """the address to listen on"""
+    port: int = Field(8000, ge=0, le=65535)
+    """the port to listen on"""
+    served_model_name: Annotated[tuple[ModelName, ...], OneOrMore] = ()
+    """names for the base model, instead of MODEL"""
+    family: str | None = None
+    """a family file of your own, or a built-in family (default: detected)"""
+    chat_template: str | None = None
+    """a Jinja template, or its file, to use instead of the model's"""
+    tool_call_parser: str | None = None
+    """vLLM's parser for "tool_choice": "auto" (default: the family's)"""
+    stop_loops: bool = False
+    """end an answer that has begun to repeat itself"""
+    lora_modules: Annotated[tuple[LoraModule, ...], OneOrMore] = ()
+    """adapters to serve, each as NAME=PATH"""
+    lora_dir: Annotated[tuple[Folder, ...], OneOrMore] = ()
+    """serve every adapter folder in these folders, and follow changes"""
+    max_loras: int | None = Field(None, ge=1, le=1024)
+    """different adapters in one batch (default: sized for you)"""
+    max_lora_rank: int | None = Field(None, ge=1, le=MAX_RANK)
+    """the highest rank to accept (default: sized for you)"""
+    lora_replacement_gib: float | None = Field(None, ge=0, allow_inf_nan=False)
+    """memory for tensors that adapters replace whole (default: sized for you)"""
+    drop_oldest_images: bool = False
+    """leave out a chat's oldest images when it has more than the limit"""
+    default_detail: Literal["low", "high", "original"] = "high"
+    """what "detail": "auto" means: low, high or original"""
+    allow_private_media: bool = False
+    """fetch images from loopback and private addresses too"""
+    allowed_media_domains: Annotated[tuple[Domain, ...], OneOrMore] = ()
+    """fetch images only from these hosts or *.domains, private or not"""
+    allowed_local_media_path: Folder | None = None
+    """read file: URLs that lead into this folder"""
+    image_workers: int | None = Field(None, ge=1, le=256)
+    """threads that prepare images (default: the cores, up to 8)"""
+    image_cache_gib: float = Field(1, ge=0, allow_inf_nan=False)
+    """memory for prepared images that may come again"""
+    in_flight_gib: float = Field(2, gt=0, allow_inf_nan=False)
+    """memory for all requests' bodies and image files"""
+    kv_cache_gib: float | None = Field(None, gt=0, le=2**20)
+    """the most memory for the key-value cache, on each device"""
+    cpu_kernels: bool = True
+    """for float32 on a CPU, compile faster kernels with g++ at the start"""
+    max_requests: int | None = Field(None, ge=1)
+    """choices in flight before a 429 (default: twice --max-num-seqs)"""
+    client_timeout_seconds: Seconds = 30
+    """how long a client may pause while it sends or reads"""
+    stall_seconds: Seconds = 300
+    """how long the engine may make no progress before the server exits"""
+    drain_seconds: float = Field(120, ge=0, le=86_400)
+    """how long requests in flight may go on after SIGTERM"""
+    request_log: bool = True
+    """write a line of JSON for each request"""
+    api_key: Annotated[tuple[Key, ...], OneOrMore] = Field((), repr=False)
+    """keys, of which clients must send one (or set VLLM_API_KEY)"""
+    api_key_file: Path | None = None
+    """a file of such keys, one on each line"""
+    admin_key: Annotated[tuple[Key, ...], OneOrMore] = Field((), repr=False)
+    """keys for loading and unloading adapters"""
+    admin_key_file: Path | None = None
+    """a file of such keys, one on each line"""
+    ssl_certfile: File | None = None
+    """serve HTTPS with this PEM certificate"""
+    ssl_keyfile: File | None = None
+    """its private key"""
+    ssl_ca_certs: File | None = None
+    """authorities for clients' certificates"""
+    ssl_cert_reqs: int = Field(0, ge=0, le=2)
+    """clients' certificates are 0: unused, 1: optional, 2: required"""
+    allowed_origins: Words = ()
+    """web origins that may call the server, or *"""
+    allowed_methods: Words = ("*",)
+    """the methods that they may use"""
+    allowed_headers: Words = ("*",)
+    """the headers that they may send"""
+    allow_credentials: bool = False
+    """let them send cookies"""
+    headless: bool = False
+    """only run workers, for the node of --node-rank 0"""
     engine_flags: EngineFlags = Field(EngineFlags(), exclude=True, repr=False)
 
     @property

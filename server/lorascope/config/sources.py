@@ -89,9 +89,7 @@ def _read_environment(environment: Mapping[str, str]) -> dict[str, str]:
 
 
 def _read_config(path: Path) -> dict[str, Any]:
-    return {
-        k: value for k, value in read_yaml(path).items() if value is not None or _names_a_key(k)
-    }
+    return {k: v for k, v in read_yaml(path).items() if v is not None or _names_a_key(k)}
 
 
 def _names_a_key(name: str) -> bool:
