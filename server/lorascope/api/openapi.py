@@ -47,7 +47,7 @@ def document_route(operations: Sequence[Operation], model: str, takes_images: bo
 
 
 def _document(operations: Sequence[Operation], model: str, takes_images: bool) -> Json:
-    examples = _examples(model, takes_images)
+    examples = request_examples(model, takes_images)
     routes = [_declared(each, examples.get(each.path, {}), model) for each in operations]
     document = get_openapi(title="Lorascope", version=version("lorascope"), routes=routes)
     # FastAPI adds its own validation error, which this server never sends.
@@ -90,7 +90,8 @@ def _declared(operation: Operation, examples: Json, model: str) -> APIRoute:
     )
 
 
-def _examples(model: str, takes_images: bool) -> dict[str, Json]:
+def request_examples(model: str, takes_images: bool) -> dict[str, Json]:
+    """By path and title. The first for a path has an image, if the model takes any."""
     url, question = data_url_of_word("HELLO"), "What word is this?"
     image = {"type": "image_url", "image_url": {"url": url, "detail": "low"}}
     input_image = {"type": "input_image", "image_url": url, "detail": "low"}

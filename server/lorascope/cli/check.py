@@ -21,7 +21,6 @@ def add_command(add_parser: Callable[..., argparse.ArgumentParser]) -> None:
         help="tell whether a model or an adapter can be served, and why not",
         usage="lorascope check MODEL [ADAPTER] [--json] [the flags of `serve`]",
         epilog="Exits with 0 if it can be served, 1 if it would be refused, 2 on any other error.",
-        allow_abbrev=False,
     )
     parser.add_argument("--json", action="store_true", help="print the report as JSON")
     sources.add_flags(parser, are_listed=False)

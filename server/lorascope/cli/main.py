@@ -4,6 +4,7 @@ import argparse
 import logging
 import sys
 from collections.abc import Sequence
+from functools import partial
 from importlib.metadata import version
 
 from lorascope.cli import check, serve, verify
@@ -17,9 +18,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     )
     parser.add_argument("--version", action="version", version=version("lorascope"))
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    serve.add_command(commands.add_parser)
-    check.add_command(commands.add_parser)
-    verify.add_command(commands.add_parser)
+    for command in (serve, check, verify):
+        command.add_command(partial(commands.add_parser, allow_abbrev=False))
     words = sys.argv[1:] if argv is None else argv
     arguments, others = parser.parse_known_args([dashed(word) for word in words])
     _log_to_terminal()

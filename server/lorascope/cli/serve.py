@@ -9,7 +9,6 @@ import signal
 import sys
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import Any
 
 from lorascope.config import sources
 from lorascope.config.keys import Keys
@@ -22,7 +21,6 @@ def add_command(add_parser: Callable[..., argparse.ArgumentParser]) -> None:
         usage="lorascope serve MODEL [flags]",
         epilog="Other flags go to vLLM's engine: --max-model-len, --dtype, --tensor-parallel-size "
         "and so on. Each flag is also a key in --config, and a variable such as LORASCOPE_PORT.",
-        allow_abbrev=False,
     )
     sources.add_flags(parser)
     parser.set_defaults(run=run)
@@ -65,15 +63,9 @@ def _log_requests(is_wanted: bool) -> None:
 
 
 def _curl_line(url: str, model: str, takes_images: bool, needs_key: bool) -> str:
-    from lorascope.media.image.sample import data_url_of_word
+    from lorascope.api.openapi import request_examples
 
-    content: Any = "Say hello."
-    if takes_images:
-        content = [
-            {"type": "image_url", "image_url": {"url": data_url_of_word("HELLO"), "detail": "low"}},
-            {"type": "text", "text": "What word is this?"},
-        ]
-    body = {"model": model, "messages": [{"role": "user", "content": content}], "max_tokens": 32}
-    data = shlex.quote(json.dumps(body | {"temperature": 0}))
+    body, *_ = request_examples(model, takes_images)["/v1/chat/completions"].values()
+    data = shlex.quote(json.dumps(body | {"max_tokens": 32, "temperature": 0}))
     key = ' -H "Authorization: Bearer $API_KEY"' if needs_key else ""
     return f"curl {url}/v1/chat/completions{key} -H 'Content-Type: application/json' -d {data}"

@@ -31,7 +31,7 @@ FINDINGS = {
     "faint": "too faint to judge",
     "unclear": "may be missing",
 }
-LOUDER = "Give --image and --prompt like those it was trained on, or more of them."
+BETTER_INPUT = "Give --image and --prompt like those it was trained on, or more of them."
 
 
 def add_command(add_parser: Callable[..., argparse.ArgumentParser]) -> None:
@@ -42,7 +42,6 @@ def add_command(add_parser: Callable[..., argparse.ArgumentParser]) -> None:
         "[--json] [the flags of `serve`]",
         epilog="--default-detail is low here unless you set it. Exits with 0 on a match, 1 on a "
         "mismatch or a refusal, 2 on an error, and 3 if it cannot tell.",
-        allow_abbrev=False,
     )
     parser.add_argument(
         "--image",
@@ -148,13 +147,9 @@ def describe(report: Report) -> str:
         name: f"{part['effect']:7.4f}  {FINDINGS[part['finding']]}"
         for name, part in report["parts"].items()
     }
-    return "\n".join(
-        [
-            table(f"{report['adapter']} on {report['model']}:", rows),
-            table("The effect of each part:", parts),
-            textwrap.fill(_conclusion(report, reference), 100, break_on_hyphens=False),
-        ]
-    )
+    summary = table(f"{report['adapter']} on {report['model']}:", rows)
+    conclusion = textwrap.fill(_conclusion(report, reference), 100, break_on_hyphens=False)
+    return "\n".join([summary, table("The effect of each part:", parts), conclusion])
 
 
 def _conclusion(report: Report, reference: str) -> str:
@@ -162,11 +157,11 @@ def _conclusion(report: Report, reference: str) -> str:
         return ", ".join(name for name, p in report["parts"].items() if p["finding"] == finding)
 
     if report["verdict"] == "match":
-        but = f" Too faint to judge: {having('faint')}. {LOUDER}" if having("faint") else ""
+        but = f" Too faint to judge: {having('faint')}. {BETTER_INPUT}" if having("faint") else ""
         return f"MATCH: the served adapter agrees with {reference}.{but}"
     if report["verdict"] == "inconclusive":
         what = f"these parts' effect ({having('unclear')})" if having("unclear") else "its effect"
-        return f"INCONCLUSIVE: {what} is too small against the noise to tell. {LOUDER}"
+        return f"INCONCLUSIVE: {what} is too small against the noise to tell. {BETTER_INPUT}"
     if having("missing"):
         return f"MISMATCH: it is served as if these parts were missing: {having('missing')}."
     return f"MISMATCH: the error is over {TOLERANCE:g} times the noise."
