@@ -9,7 +9,6 @@ import textwrap
 import traceback
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout
-from dataclasses import asdict
 from itertools import takewhile
 from pathlib import Path
 
@@ -101,25 +100,14 @@ def _examine(arguments: argparse.Namespace, adapter: str, settings: Settings) ->
 
     material = Material.read(arguments.image, arguments.prompt)
     prepare_environment()
-    from lorascope.tasks.verify.subject import Subject, name_of
+    from lorascope.tasks.verify.subject import Subject
 
     with janitor() as own_janitor:
-        subject = Subject.of(settings, adapter, own_janitor.scratch)
+        subject = Subject(settings, adapter, own_janitor.scratch)
         questions = subject.questions(material)
         from lorascope.tasks.verify.procedure import verify
 
-        outcome = verify(subject, questions, arguments.merged)
-    return {
-        "verdict": outcome.comparison.verdict,
-        "refusals": [],
-        "digest": subject.digest,
-        "device": subject.host.name,
-        "dtype": name_of(subject.dtype),
-        "reference": outcome.reference,
-        "reference_dtype": outcome.reference_dtype,
-        "questions": len(questions),
-        **asdict(outcome.comparison),
-    }
+        return verify(subject, questions, arguments.merged)
 
 
 @contextmanager

@@ -12,11 +12,9 @@ from lorascope.core.errors import RequestError
 from lorascope.core.request import MAX_TOP_LOGPROBS
 from lorascope.prompts.style import PromptStyle
 from lorascope.protocol.generation import MAX_LISTED_TOKENS
-from lorascope.tasks.verify.questions import Question
+from lorascope.tasks.verify.questions import ANSWER_TOKENS, TOKENS_AFTER_LEAD, Question
 from lorascope.tasks.verify.verdict import Scores
 
-ANSWER_TOKENS = 16
-TOKENS_AFTER_LEAD = 2  # One from reading the prompt, and one from a decoding step.
 REQUESTS_AT_ONCE = 16
 
 
@@ -44,11 +42,11 @@ class Vocabulary:
         pieces = style.tokenizer.get_vocab()
         for piece in sorted(pieces, key=lambda piece: (len(piece), pieces[piece])):
             self._alike[style.answers.detokenizer.of(pieces[piece])].append(pieces[piece])
-        twins = [token for tokens in self._alike.values() for token in tokens[1:]]
+        duplicates = [token for tokens in self._alike.values() for token in tokens[1:]]
         # An image token in an answer would ask the reference for another image.
         added = style.tokenizer.added_tokens_decoder
         special = [token for token, entry in added.items() if entry.special]
-        self.banned = [*twins, *special][:MAX_LISTED_TOKENS]
+        self.banned = [*duplicates, *special][:MAX_LISTED_TOKENS]
 
     def read(self, content: Sequence[Any]) -> tuple[tuple[int, ...], list[dict[int, float]]]:
         """A reply's tokens and their steps, up to the first that the tokenizer lacks."""

@@ -21,16 +21,9 @@ from lorascope.core.units import format_bytes
 from lorascope.model.checkpoint import Checkpoint
 from lorascope.model.hub import Location
 from lorascope.tasks.verify.child import serving
-from lorascope.tasks.verify.client import (
-    ANSWER_TOKENS,
-    TOKENS_AFTER_LEAD,
-    Answer,
-    Client,
-    Vocabulary,
-    scores_of,
-)
+from lorascope.tasks.verify.client import Answer, Client, Vocabulary, scores_of
 from lorascope.tasks.verify.merging import Merger
-from lorascope.tasks.verify.questions import Question
+from lorascope.tasks.verify.questions import ANSWER_TOKENS, TOKENS_AFTER_LEAD, Question
 from lorascope.tasks.verify.subject import BASE, Subject, with_engine_flags
 from lorascope.tasks.verify.verdict import Expected, Scores, distance
 from lorascope.tasks.verify.weights import Named, jittered, rounded, write_model
@@ -62,14 +55,12 @@ class MergedReference:
 
     def follow_ups(self, answers: Sequence[Answer]) -> list[Question]:
         """An engine goes its own way, so it is set back on the served answer every few tokens."""
-        spell, ends = (
-            self.subject.style.answers.detokenizer.text,
-            range(1, ANSWER_TOKENS, TOKENS_AFTER_LEAD),
-        )
+        text_of = self.subject.style.answers.detokenizer.text
+        ends = range(1, ANSWER_TOKENS, TOKENS_AFTER_LEAD)
         return [
             replace(answer.question, lead=lead)
             for answer in answers
-            for lead in dict.fromkeys(spell(answer.tokens[:end]).strip() for end in ends)
+            for lead in dict.fromkeys(text_of(answer.tokens[:end]).strip() for end in ends)
             if lead
         ]
 
@@ -77,7 +68,7 @@ class MergedReference:
         log.info("Serving the merged weights.")
         whole = self._scores(str(self.merged.folder), answers)
         base = scores_of(base_answers)
-        if not self._has_base_prompts:
+        if {"chat template", "image size"}.intersection(self.subject.style.own):
             log.info("Serving the base model with the adapter's prompts.")
             base = self._scores(self.subject.settings.model, answers)
         parts = [part for part in Part if part in map(self._part_of, self.changed)]
@@ -92,9 +83,9 @@ class MergedReference:
         if (dtype := self.dtype) == torch.float32:
             return 0  # Far below the floor.
         log.info("Serving them rounded anew, to measure the noise.")
-        chance = torch.Generator().manual_seed(1)
+        rng = torch.Generator().manual_seed(1)
         tensors = (
-            (name, jittered(t, dtype, chance) if t.ndim > 1 and t.is_floating_point() else t)
+            (name, jittered(t, dtype, rng) if t.ndim > 1 and t.is_floating_point() else t)
             for name, t in self._tensors.items()
         )
         return distance(whole, self._scores_of_variant(tensors, answers))
@@ -109,17 +100,12 @@ class MergedReference:
 
     def _scores(self, model: str, answers: Sequence[Answer]) -> Scores:
         subject, style = self.subject, self.subject.style
-        changes = {
-            "model": model,
-            "lora_modules": (),
-            "chat_template": style.builder.template.source,
-        }
-        changes["family"] = subject.settings.family or style.family.name  # A merge can hide it.
+        family = subject.settings.family or style.family.name  # A merge can hide it.
+        template = style.builder.template.source
+        changes = {"model": model, "lora_modules": (), "family": family, "chat_template": template}
         settings = subject.settings.model_copy(update=changes)
-        if style.images.own:
-            settings = with_engine_flags(
-                settings, "--mm-processor-kwargs", json.dumps(style.images.own)
-            )
+        if own := style.images.own:
+            settings = with_engine_flags(settings, "--mm-processor-kwargs", json.dumps(own))
         with serving(settings, subject.scratch) as http:
             questions = [answer.question for answer in answers]
             [got] = Client(http, Vocabulary(style)).ask([BASE], questions)
@@ -129,10 +115,6 @@ class MergedReference:
                 "be compared: give it the same config, tokenizer and image settings."
             )
         return scores_of(got)
-
-    @property
-    def _has_base_prompts(self) -> bool:
-        return {"chat template", "image size"}.isdisjoint(self.subject.style.own)
 
     @cached_property
     def _tensors(self) -> dict[str, Tensor]:
@@ -145,9 +127,9 @@ class MergedReference:
 def _merge(subject: Subject) -> Path:
     log.info("transformers cannot run this model, so the adapter is merged into a copy of it.")
     merger = Merger(subject.checkpoint, subject.naming, subject.adapter)
-    folder, chance = subject.scratch / "merged", torch.Generator().manual_seed(0)
+    folder, rng = subject.scratch / "merged", torch.Generator().manual_seed(0)
     tensors = (
-        (name, t if t is merger.base[name] else rounded(t, subject.dtype, chance))
+        (name, t if t is merger.base[name] else rounded(t, subject.dtype, rng))
         for name, t in merger.tensors()
     )
     with _writing():

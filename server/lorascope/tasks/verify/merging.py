@@ -38,9 +38,8 @@ class Merger:
             layers[name.rpartition(".")[0]][name] = tensor
         for module, tensors in layers.items():
             own = tuple(entry for entry in self._tuning.entries if entry.module == module)
-            yield from (
-                _merged(tensors, replace(self._tuning, entries=own)) if own else tensors
-            ).items()
+            merged = _merged(tensors, replace(self._tuning, entries=own)) if own else tensors
+            yield from merged.items()
 
     def _untie(self, embedding: str, head: str) -> None:
         """Merging into a tensor that both share would change both."""

@@ -42,10 +42,9 @@ class PeftReference:
         }
         try:
             model_class = getattr(transformers, classes[config["model_type"]])
+            model_config = model_class.config_class.from_pretrained(subject.checkpoint.folder)
             with torch.device("meta"):
-                empty = model_class(
-                    model_class.config_class.from_pretrained(subject.checkpoint.folder)
-                )
+                empty = model_class(model_config)
         except Exception:  # Each model rejects an older config in its own way.
             return None
         names = dict(empty.named_parameters(remove_duplicate=False))
@@ -99,9 +98,8 @@ class PeftReference:
 
     @cached_property
     def _processor(self) -> Any:
-        return transformers.AutoProcessor.from_pretrained(
-            self.subject.checkpoint.folder, trust_remote_code=False
-        )
+        folder = self.subject.checkpoint.folder
+        return transformers.AutoProcessor.from_pretrained(folder, trust_remote_code=False)
 
     def _inputs(self, answer: Answer, options: Mapping[str, Any]) -> dict[str, Any]:
         """The server's token ids, with the image as transformers itself prepares it."""

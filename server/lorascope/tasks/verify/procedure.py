@@ -2,7 +2,8 @@
 
 import logging
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import asdict
+from typing import Any
 
 from lorascope.core.errors import LorascopeError
 from lorascope.tasks.verify.child import serving
@@ -11,23 +12,15 @@ from lorascope.tasks.verify.merged_reference import MergedReference
 from lorascope.tasks.verify.peft_reference import PeftReference
 from lorascope.tasks.verify.questions import Question
 from lorascope.tasks.verify.subject import ADAPTER, BASE, Subject, name_of
-from lorascope.tasks.verify.verdict import Comparison, compare
+from lorascope.tasks.verify.verdict import compare
 
 log = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True)
-class Outcome:
-    reference: str
-    reference_dtype: str
-    comparison: Comparison
-
-
-def verify(subject: Subject, questions: Sequence[Question], merged: str | None) -> Outcome:
-    """`merged` is the user's own merge of the adapter, if there is one."""
-    reference = (None if merged else PeftReference.of(subject)) or MergedReference.of(
-        subject, merged
-    )
+def verify(subject: Subject, questions: Sequence[Question], merged: str | None) -> dict[str, Any]:
+    """The report. `merged` is the user's own merge of the adapter, if there is one."""
+    with_peft = None if merged else PeftReference.of(subject)
+    reference = with_peft or MergedReference.of(subject, merged)
     log.info("Serving the base model and the adapter.")
     with serving(subject.settings, subject.scratch) as http:
         client = Client(http, Vocabulary(subject.style))
@@ -38,4 +31,14 @@ def verify(subject: Subject, questions: Sequence[Question], merged: str | None) 
     if not scores_of(base) or not scores_of(adapted):
         raise LorascopeError("The answers have no token that the tokenizer knows: check the model.")
     comparison = compare(scores_of(adapted), reference.expect(adapted, base))
-    return Outcome(reference.name, name_of(reference.dtype), comparison)
+    return {
+        "verdict": comparison.verdict,
+        "refusals": [],
+        "digest": subject.digest,
+        "device": subject.host.name,
+        "dtype": name_of(subject.dtype),
+        "reference": reference.name,
+        "reference_dtype": name_of(reference.dtype),
+        "questions": len(questions),
+        **asdict(comparison),
+    }

@@ -15,6 +15,8 @@ from lorascope.core.errors import ImageError, StartupError
 from lorascope.media import limits
 from lorascope.media.image.decode import EncodedImage
 
+ANSWER_TOKENS = 16
+TOKENS_AFTER_LEAD = 2  # One from reading the prompt, and one from a decoding step.
 MAX_QUESTIONS = 64
 MAX_EDGE = 2048
 IMAGE_PROMPTS = ("Describe this picture.",)
@@ -99,10 +101,10 @@ def _shrunk(image: Image.Image, max_edge: int) -> Image.Image:
 
 
 def _drawn(caption: str) -> Image.Image:
-    image, chance = Image.new("RGB", (448, 336), "white"), random.Random(caption)
+    image, rng = Image.new("RGB", (448, 336), "white"), random.Random(caption)
     pen = ImageDraw.Draw(image)
     for shape in (pen.rectangle, pen.ellipse, pen.rectangle, pen.ellipse):
-        left, top = chance.randrange(330), chance.randrange(130)
-        shape((left, top, left + 110, top + 100), tuple(chance.randbytes(3)))
+        left, top = rng.randrange(330), rng.randrange(130)
+        shape((left, top, left + 110, top + 100), tuple(rng.randbytes(3)))
     pen.text((224, 285), caption, "black", anchor="mm", font_size=56)
     return image

@@ -3,7 +3,7 @@
 import json
 import logging
 import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -13,14 +13,10 @@ from lorascope.adapters import source
 from lorascope.config.settings import OWN_FLAGS, LoraModule, Settings
 from lorascope.core.errors import StartupError
 from lorascope.core.naming import Naming
-from lorascope.core.prompt import ImageBudget
 from lorascope.core.request import Message
-from lorascope.engine.vllm.preflight import Host
-from lorascope.model.checkpoint import Checkpoint
 from lorascope.prompts.style import PromptStyle
 from lorascope.runtime.status import Status
-from lorascope.tasks.verify.client import ANSWER_TOKENS
-from lorascope.tasks.verify.questions import MAX_EDGE, Material, Question
+from lorascope.tasks.verify.questions import ANSWER_TOKENS, MAX_EDGE, Material, Question
 
 log = logging.getLogger(__name__)
 
@@ -33,27 +29,14 @@ KEPT_SETTINGS = {
 }
 
 
-@dataclass(frozen=True)
 class Subject:
-    settings: Settings
-    scratch: Path
-    checkpoint: Checkpoint
-    adapter: Path  # A copy, so that a trainer that is still running cannot change it.
-    digest: str
-    base_style: PromptStyle
-    style: PromptStyle  # The adapter's.
-    host: Host
-    dtype: torch.dtype
-    context: int
-    images: ImageBudget
-
-    @classmethod
-    def of(cls, given: Settings, adapter: str, scratch: Path) -> "Subject":
+    def __init__(self, given: Settings, adapter: str, scratch: Path) -> None:
         """Raises whatever would stop `serve` before its engine starts."""
-        copy = scratch / ADAPTER
-        copy.mkdir()
-        digest = source.snapshot(source.fetch(adapter), copy)
-        settings = _private(given, copy)
+        self.scratch = scratch
+        self.adapter = scratch / ADAPTER  # A copy, which a running trainer cannot change.
+        self.adapter.mkdir()
+        self.digest = source.snapshot(source.fetch(adapter), self.adapter)
+        settings = _private(given, self.adapter)
         from lorascope.runtime.preparation import Preparation  # vLLM takes seconds to import.
 
         prepared = Preparation(settings, scratch, Status())
@@ -65,36 +48,24 @@ class Subject:
             )
         if config.parallel_config.nnodes > 1:
             raise StartupError("`lorascope verify` runs on one machine: remove --nnodes.")
-        dtype = config.model_config.dtype  # Each engine must have the same, whatever is free then.
-        return cls(
-            settings=with_engine_flags(settings, "--dtype", name_of(dtype)),
-            scratch=scratch,
-            checkpoint=model.checkpoint,
-            adapter=copy,
-            digest=digest,
-            base_style=prepared.style,
-            style=prepared.adapters.named[ADAPTER].style,
-            host=model.host,
-            dtype=dtype,
-            context=config.model_config.max_model_len,
-            images=prepared.plan.images.budget,
-        )
-
-    @property
-    def naming(self) -> Naming:
-        return Naming(self.style.family.modules)
+        # Each engine must have the same, whatever memory is free when it starts.
+        self.dtype = config.model_config.dtype
+        self.settings = with_engine_flags(settings, "--dtype", name_of(self.dtype))
+        self.checkpoint = model.checkpoint
+        self.host = model.host
+        self.naming = Naming(model.family.modules)
+        self.base_style = prepared.style
+        self.style = prepared.adapters.named[ADAPTER].style
+        self.context = config.model_config.max_model_len
+        self.images = prepared.plan.images.budget
 
     def image_options(self, style: PromptStyle) -> dict[str, Any]:
-        options: dict[str, Any] = json.loads(
-            style.images.options(self.settings.default_detail).processor
-        )
-        return options
+        return dict(json.loads(style.images.options(self.settings.default_detail).processor))
 
     def questions(self, material: Material) -> list[Question]:
         for prompt in material.prompts:
-            tokens = (
-                self.style.builder.draft([Message("user", (prompt,))]).text_tokens + ANSWER_TOKENS
-            )
+            draft = self.style.builder.draft([Message("user", (prompt,))])
+            tokens = draft.text_tokens + ANSWER_TOKENS
             if tokens > self.context:
                 raise StartupError(
                     f"A --prompt and its answer take {tokens} tokens, and the context has "
@@ -109,9 +80,8 @@ class Subject:
 
 
 def with_engine_flags(settings: Settings, *words: str) -> Settings:
-    flags = replace(
-        settings.engine_flags, command_line=(*settings.engine_flags.command_line, *words)
-    )
+    flags = settings.engine_flags
+    flags = replace(flags, command_line=(*flags.command_line, *words))
     return settings.model_copy(update={"engine_flags": flags})
 
 
@@ -129,6 +99,5 @@ def _private(given: Settings, adapter: Path) -> Settings:
         "default_detail": "low",
         "engine_flags": given.engine_flags,
     }
-    return Settings.model_validate(
-        own | given.model_dump(include=KEPT_SETTINGS, exclude_unset=True)
-    )
+    kept = given.model_dump(include=KEPT_SETTINGS, exclude_unset=True)
+    return Settings.model_validate(own | kept)

@@ -72,17 +72,16 @@ class Tuning:
         tensors = {k: t for file in weight_files(folder) for k, t in read_tensors(file).items()}
         entries = [Entry.of(k, t) for k, t in tensors.items() if ".original_module." not in k]
         names = naming.index((name, name) for name in parameters)
-        places = {
+        targets = {
             name: name if name in parameters else names.get(naming.canonical(name), "")
             for name in (entry.parameter for entry in entries)
         }
-        if strays := [quoted(name) for name, place in places.items() if not place]:
-            raise NoReferenceError(f"PEFT has no place in this model for {first_few(strays)}")
+        if unknown := [quoted(name) for name, target in targets.items() if not target]:
+            raise NoReferenceError(f"PEFT has no place in this model for {first_few(unknown)}")
         with warnings.catch_warnings(action="ignore"):  # Of other tools' keys.
             config = peft.PeftConfig.from_pretrained(str(folder))
-        return cls(
-            config, naming, tuple(replace(e, parameter=places[e.parameter]) for e in entries)
-        )
+        placed = tuple(replace(entry, parameter=targets[entry.parameter]) for entry in entries)
+        return cls(config, naming, placed)
 
     @property
     def parts(self) -> list[Part]:

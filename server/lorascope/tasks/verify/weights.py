@@ -30,18 +30,18 @@ def write_model(folder: Path, like: Path, config: Mapping[str, Any], tensors: Na
         save_file(shard, folder / f"model-{number}.safetensors", {"format": "pt"})
 
 
-def rounded(tensor: Tensor, dtype: torch.dtype, chance: torch.Generator) -> Tensor:
+def rounded(tensor: Tensor, dtype: torch.dtype, rng: torch.Generator) -> Tensor:
     """Up or down by chance. Rounding to the nearest would erase every change under half a step."""
     nearest = tensor.to(dtype)
     rest = tensor - nearest
     other = _neighbour(nearest, rest > 0)
     odds = rest / (other.float() - nearest)
-    return torch.where(torch.rand(tensor.shape, generator=chance) < odds, other, nearest)
+    return torch.where(torch.rand(tensor.shape, generator=rng) < odds, other, nearest)
 
 
-def jittered(tensor: Tensor, dtype: torch.dtype, chance: torch.Generator) -> Tensor:
+def jittered(tensor: Tensor, dtype: torch.dtype, rng: torch.Generator) -> Tensor:
     """As if it had been rounded once more."""
-    draws, tensor = torch.rand(tensor.shape, generator=chance), tensor.to(dtype)
+    draws, tensor = torch.rand(tensor.shape, generator=rng), tensor.to(dtype)
     return torch.where(draws < MOVED_SHARE, _neighbour(tensor, draws < MOVED_SHARE / 2), tensor)
 
 
