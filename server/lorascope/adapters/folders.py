@@ -8,7 +8,7 @@ from pathlib import Path
 
 from lorascope.adapters import source
 from lorascope.adapters.trainers.layout import adapter_folder
-from lorascope.core.errors import AdapterRefusedError, quoted
+from lorascope.core.errors import AdapterRefusedError, ForbiddenError, quoted
 
 log = logging.getLogger(__name__)
 
@@ -59,6 +59,10 @@ class AdapterFolders:
         state, _ = self._seen[name]
         self._seen[name] = (state, time.monotonic() + RETRY_SECONDS)
         self._reported[name] = _State(Path(), ())
+
+    def require_roots(self) -> None:
+        if not self.roots:
+            raise ForbiddenError("Adapters can only change on a server started with --lora-dir.")
 
     def resolve(self, path: str) -> Path:
         """A client's path, which may be relative to a root, if it leads to a folder inside one."""

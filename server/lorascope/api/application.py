@@ -57,12 +57,10 @@ def _operations(routes: Routes) -> list[Operation]:
 def create_application(runtime: Runtime, keys: Keys, is_loopback_only: bool) -> ASGIApp:
     pipeline = runtime.pipeline
     settings, images = pipeline.settings, pipeline.images
-    slots = ConcurrencySlots(
-        settings.max_requests or SLOTS_PER_SEQUENCE * pipeline.engine.max_sequences
-    )
-    routes = Routes(
-        pipeline, runtime.watcher.folders, runtime.status, slots, Metrics(runtime, slots)
-    )
+    limit = settings.max_requests or SLOTS_PER_SEQUENCE * pipeline.engine.max_sequences
+    slots = ConcurrencySlots(limit)
+    metrics = Metrics(runtime, slots)
+    routes = Routes(pipeline, runtime.watcher.folders, runtime.status, slots, metrics)
     operations = _operations(routes)
     table = [(each.path, each.work, each.methods) for each in operations]
     table += [(path, routes.stored_state, ["GET", "POST", "DELETE"]) for path in STORED_STATE_PATHS]
@@ -86,4 +84,4 @@ def create_application(runtime: Runtime, keys: Keys, is_loopback_only: bool) -> 
             settings.allow_credentials,
             expose_headers=EXPOSED_HEADERS,
         )
-    return PageFiles(Observation(app, routes.metrics, frozenset(each.path for each in operations)))
+    return PageFiles(Observation(app, metrics, frozenset(each.path for each in operations)))

@@ -38,11 +38,8 @@ class Lingering:
         async def lingering(message: Message) -> None:
             nonlocal is_sending
             is_sending = is_sending and message.get("status") != TIMED_OUT
-            if (
-                is_sending
-                and message["type"] == "http.response.body"
-                and not message.get("more_body")
-            ):
+            is_last = message["type"] == "http.response.body" and not message.get("more_body")
+            if is_sending and is_last:
                 await send({**message, "more_body": True})
                 with suppress(TimeoutError):
                     async with asyncio.timeout(LINGER_SECONDS):

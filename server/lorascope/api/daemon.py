@@ -34,9 +34,8 @@ def serve(settings: Settings, keys: Keys, on_ready: Callable[[str, bool], None])
             if not is_loopback_only and not keys.clients:
                 log.warning("Anyone who can reach this port may use the model: consider --api-key.")
             halt = partial(runtime.pipeline.engine.halt, SHUTTING_DOWN)
-            server = Server(
-                create_application(runtime, keys, is_loopback_only), settings, status, halt
-            )
+            application = create_application(runtime, keys, is_loopback_only)
+            server = Server(application, settings, status, halt)
             runtime.failure.add_done_callback(lambda _: server.stop_without_draining())
             startup_server.close()
             on_ready(url, runtime.pipeline.images.budget.count > 0)

@@ -1,11 +1,12 @@
 """All our Prometheus series."""
 
 from collections.abc import AsyncIterator, Callable
+from functools import partial
 from typing import Any
 
 import prometheus_client
 from cachetools import TTLCache, cached
-from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, generate_latest
 
 from lorascope.api.record import CLIENT_LEFT, RequestRecord
 from lorascope.core.in_flight import ConcurrencySlots
@@ -66,10 +67,12 @@ class Metrics:
         gauge("image_cache_bytes", "Prepared images held.", lambda: images.cache.size)
         gauge("adapters", "Adapters in service.", lambda: len(self._adapters))
         gauge("refused_adapters", "Folders whose content is refused.", lambda: len(refused))
-        self._own_text = cached(TTLCache(1, REUSE_SECONDS))(self._render)
+        self._own_text = cached(TTLCache(1, REUSE_SECONDS))(
+            partial(generate_latest, self._registry)
+        )
 
     def exposition(self) -> bytes:
-        return prometheus_client.generate_latest() + self._own_text()
+        return generate_latest() + self._own_text()
 
     async def timed(
         self, outputs: AsyncIterator[Output], record: RequestRecord
@@ -102,9 +105,6 @@ class Metrics:
             self._first.labels(model).observe(record.first_token_seconds)
         for treatment, count in record.images.items():
             self._images.labels(treatment).inc(count)
-
-    def _render(self) -> bytes:
-        return prometheus_client.generate_latest(self._registry)
 
     def _label(self, record: RequestRecord) -> str:
         model = record.model or OTHER_MODELS

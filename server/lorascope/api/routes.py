@@ -14,14 +14,7 @@ from lorascope.adapters.folders import AdapterFolders
 from lorascope.api.metrics import Metrics
 from lorascope.api.record import RequestRecord
 from lorascope.api.transport import Channel
-from lorascope.core.errors import (
-    EngineError,
-    ForbiddenError,
-    NotReadyError,
-    RequestError,
-    UnsupportedError,
-    quoted,
-)
+from lorascope.core.errors import EngineError, NotReadyError, RequestError, UnsupportedError, quoted
 from lorascope.core.in_flight import ConcurrencySlots
 from lorascope.core.output import Reply
 from lorascope.core.prompt import Prompt
@@ -32,12 +25,7 @@ from lorascope.protocol.chat.request import ChatRequest
 from lorascope.protocol.completions import reply as completion_response
 from lorascope.protocol.completions.request import CompletionRequest
 from lorascope.protocol.inspection import TokenizeRequest, rendering, tokenization
-from lorascope.protocol.models import (
-    LoadRequest,
-    UnloadRequest,
-    model_card,
-    model_list,
-)
+from lorascope.protocol.models import LoadRequest, ModelList, UnloadRequest, model_card
 from lorascope.protocol.parsing import Body
 from lorascope.protocol.responses import reply as responses_events
 from lorascope.protocol.responses.request import STATELESS, ResponsesRequest
@@ -98,7 +86,8 @@ class Routes:
     async def models(self, channel: Channel) -> None:
         """List the base model's names and the adapters."""
         names = [*self.pipeline.settings.base_names, *sorted(self.pipeline.adapters.served)]
-        await channel.send_json(model_list(map(self.pipeline.describe, names)))
+        cards = [model_card(self.pipeline.describe(name)) for name in names]
+        await channel.send_json(ModelList(object="list", data=cards))
 
     async def model(self, channel: Channel) -> None:
         """Describe the base model or one adapter."""
@@ -107,7 +96,7 @@ class Routes:
 
     async def load_adapter(self, channel: Channel) -> None:
         """Serve a folder inside a --lora-dir."""
-        self._check_has_folders()
+        self.folders.require_roots()
         body, settings = await _read(channel, LoadRequest.parse), self.pipeline.settings
         if body.base_model_name not in (None, "", settings.model, *settings.base_names):
             raise RequestError(
@@ -122,7 +111,7 @@ class Routes:
 
     async def unload_adapter(self, channel: Channel) -> None:
         """Stop serving an adapter. Its requests in flight finish."""
-        self._check_has_folders()
+        self.folders.require_roots()
         body = await _read(channel, UnloadRequest.parse)
         await asyncio.shield(self.pipeline.adapters.unload(body.lora_name))
         await channel.send(f"No longer serving {body.lora_name}.\n".encode(), TEXT)
@@ -162,10 +151,6 @@ class Routes:
                     await channel.send_events(streamed(timed, body), headers, are_named)
                 else:
                     await channel.send_json(await whole(timed, body), headers)
-
-    def _check_has_folders(self) -> None:
-        if not self.folders.roots:
-            raise ForbiddenError("Adapters can only change on a server started with --lora-dir.")
 
 
 async def _read(channel: Channel, parse: Callable[[bytes], Parsed]) -> Parsed:

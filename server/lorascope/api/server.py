@@ -21,14 +21,9 @@ class Server(uvicorn.Server):
     def __init__(
         self, app: ASGIApp, settings: Settings, status: Status, on_overdue: Callable[[], None]
     ) -> None:
-        super().__init__(
-            configure(
-                app,
-                settings,
-                timeout_lame_duck=LAME_DUCK_SECONDS,
-                timeout_graceful_shutdown=settings.drain_seconds + ERROR_REPLY_SECONDS,
-            )
-        )
+        grace = settings.drain_seconds + ERROR_REPLY_SECONDS
+        timeouts = {"timeout_lame_duck": LAME_DUCK_SECONDS, "timeout_graceful_shutdown": grace}
+        super().__init__(configure(app, settings, **timeouts))
         self._status = status
         self._drain_seconds = settings.drain_seconds
         self._on_overdue = on_overdue

@@ -2,7 +2,7 @@
 
 import socket
 import threading
-from dataclasses import dataclass
+from functools import partial
 
 import uvicorn
 from fastapi import Request, Response
@@ -19,7 +19,7 @@ from lorascope.runtime.status import Status
 
 class StartupServer:
     def __init__(self, listener: socket.socket, settings: Settings, status: Status) -> None:
-        app: ASGIApp = _Probes(status)
+        app: ASGIApp = partial(_answer_probes, status)
         if not settings.headless:  # Such a node never gets the API that the page waits for.
             app = PageFiles(app, connection="close")
         # Not uvloop, whose handlers of child processes belong to the main thread's loop.
@@ -36,18 +36,13 @@ class StartupServer:
         self._thread.join()
 
 
-@dataclass(frozen=True)
-class _Probes:
-    status: Status
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        path, status = scope["path"], self.status
-        response: Response
-        if path == "/health" or (path == "/ready" and status.is_ready):
-            response = PlainTextResponse(f"{status.phase}\n")
-        elif path == "/metrics":
-            response = PlainTextResponse("")
-        else:
-            response = await error_response(Request(scope), NotReadyError(status.phase))
-        response.headers["connection"] = "close"
-        await response(scope, receive, send)
+async def _answer_probes(status: Status, scope: Scope, receive: Receive, send: Send) -> None:
+    response: Response
+    if scope["path"] == "/health" or (scope["path"] == "/ready" and status.is_ready):
+        response = PlainTextResponse(f"{status.phase}\n")
+    elif scope["path"] == "/metrics":
+        response = PlainTextResponse("")
+    else:
+        response = await error_response(Request(scope), NotReadyError(status.phase))
+    response.headers["connection"] = "close"
+    await response(scope, receive, send)

@@ -45,13 +45,12 @@ class ResponseFormat(Body):
 class StructuredOutputs(Body):
     """A format that is enforced token by token. Give at most one of these fields."""
 
-    refused: ClassVar = dict.fromkeys(
-        (
-            *("disable_additional_properties", "disable_any_whitespace"),
-            *("structural_tag", "whitespace_pattern"),
-        ),
-        Refused(),
-    )
+    refused: ClassVar = {
+        "disable_additional_properties": Refused(),
+        "disable_any_whitespace": Refused(),
+        "structural_tag": Refused(),
+        "whitespace_pattern": Refused(),
+    }
 
     json_: Annotated[JsonObject, or_text(JsonObject, from_json)] | None = Field(None, alias="json")
     """A JSON Schema, as an object or a string. A keyword that cannot be enforced is a 400."""

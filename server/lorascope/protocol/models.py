@@ -1,6 +1,5 @@
 """The list of models, and vLLM's bodies for loading and unloading adapters."""
 
-from collections.abc import Iterable
 from dataclasses import asdict
 from typing import Literal, cast
 
@@ -71,7 +70,3 @@ class ModelList(Described):
 
 def model_card(model: ServedModel) -> ModelCard:
     return cast(ModelCard, asdict(model) | {"object": "model", "owned_by": "lorascope"})
-
-
-def model_list(models: Iterable[ServedModel]) -> ModelList:
-    return {"object": "list", "data": list(map(model_card, models))}

@@ -7,15 +7,7 @@ from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from functools import cache
 from typing import Any, NotRequired
 
-from lorascope.core.output import (
-    CallPiece,
-    FinishReason,
-    Logprob,
-    Output,
-    PromptScores,
-    Reply,
-    Usage,
-)
+from lorascope.core.output import FinishReason, Logprob, Output, PromptScores, Reply, Usage
 from lorascope.protocol.described import Described
 from lorascope.protocol.generation import StreamOptions
 
@@ -159,5 +151,5 @@ def _ranked(logprobs: PromptScores, token_bytes: Callable[[int], bytes]) -> Prom
     return [None, *({str(token): one(token, *top[token]) for token in top} for top in logprobs)]
 
 
-def call_id(reply: Reply, output: Output, piece: CallPiece) -> str:
-    return f"call_{reply.id[:24]}_{output.index}_{piece.index}"
+def call_id(reply: Reply, output: Output, call_index: int) -> str:
+    return f"call_{reply.id[:24]}_{output.index}_{call_index}"

@@ -68,9 +68,8 @@ def _descendants(scratch: str) -> Iterator[psutil.Process]:
 def _segments(scratch: str) -> Iterator[str]:
     for process in _descendants(scratch):
         with suppress(OSError):
-            yield from SEGMENT.findall(
-                Path(f"/proc/{process.pid}/maps").read_text(errors="replace")
-            )
+            maps = Path(f"/proc/{process.pid}/maps").read_text(errors="replace")
+            yield from SEGMENT.findall(maps)
 
 
 def _wait_and_clean_up(scratch: Path) -> None:

@@ -14,15 +14,7 @@ from lorascope.core.errors import ContextLengthError, RequestError, UnsupportedE
 from lorascope.core.models import ServedModel
 from lorascope.core.output import Reply, Usage
 from lorascope.core.prompt import Preview, Prompt, TextChunk
-from lorascope.core.request import (
-    Chat,
-    Completion,
-    ImageRef,
-    LoopGuard,
-    Message,
-    Request,
-    Stopping,
-)
+from lorascope.core.request import Chat, Completion, ImageRef, LoopGuard, Message, Request, Stopping
 from lorascope.engine.interface import Engine, ToolParser
 from lorascope.generation.choices import generate
 from lorascope.generation.grammar import Grammars
@@ -61,9 +53,9 @@ class Pipeline:
             jobs = await self._jobs(request, prompts, version)
             usage = Usage.of(prompts, request.choices.n)
             digest = version.compiled.digest if version else None
-            name, spell = self._name_of(request), self.style.answers.detokenizer.of
+            name, bytes_of = self._name_of(request), self.style.answers.detokenizer.of
             async with generate(self.engine, reply_id, jobs, usage) as outputs:
-                yield Reply(reply_id, name, digest, prompts, spell, usage, outputs)
+                yield Reply(reply_id, name, digest, prompts, bytes_of, usage, outputs)
 
     async def preview(self, chat: Chat) -> Preview:
         async with self.adapters.lease(chat.model) as version:
@@ -130,9 +122,8 @@ class Pipeline:
     async def _raw_prompts(self, completion: Completion, budget: ContextBudget) -> list[Prompt]:
         prompts, budget = [], replace(budget, param="prompt")
         for given in completion.prompts:
-            budget.check(
-                len(ids := await self._encode(given, completion.add_special_tokens, budget))
-            )
+            ids = await self._encode(given, completion.add_special_tokens, budget)
+            budget.check(len(ids))
             if not ids:
                 raise RequestError("The prompt has no tokens: send some text.", "prompt")
             text = given if isinstance(given, str) else self.style.answers.detokenizer.text(given)

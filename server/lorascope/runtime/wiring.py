@@ -46,9 +46,8 @@ async def wired(
         plan.images.allow_tokens(engine.max_image_tokens)
         images = stack.enter_context(image_loader(settings, plan.images))
 
-        registry = AdapterRegistry(
-            engine, prepared.compiler, adapters.capacity, settings.base_names
-        )
+        capacity = adapters.capacity
+        registry = AdapterRegistry(engine, prepared.compiler, capacity, settings.base_names)
         for name, compiled in adapters.named.items():
             with refusal_stops_the_start(name):
                 await registry.install(name, compiled, may_displace=False)
@@ -66,9 +65,5 @@ async def wired(
         weights = await engine.footprint()
         memory = replace(plan.memory, cache=weights.pop("cache"), weights=sum(weights.values()))
         log.info("Memory, as loaded: %s. --kv-cache-gib caps the cache.", memory)
-        uses = weights | {
-            "adapters": memory.adapters,
-            "images": memory.images,
-            "cache": memory.cache,
-        }
+        uses = weights | {use: size for use, size in vars(memory).items() if use != "weights"}
         yield Runtime(pipeline, watcher, status, uses, failure)

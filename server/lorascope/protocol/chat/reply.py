@@ -115,7 +115,7 @@ def _message(reply: Reply, output: Output, request: ChatRequest) -> AnswerMessag
 
 def _call(reply: Reply, output: Output, piece: CallPiece) -> MadeCall:
     return {
-        "id": replies.call_id(reply, output, piece),
+        "id": replies.call_id(reply, output, piece.index),
         "type": "function",
         "function": {"name": piece.name, "arguments": piece.arguments},
     }

@@ -195,7 +195,7 @@ class _Writer:
                 "type": "function_call",
                 "id": f"fc_{self._reply.id}_{piece.index}",
                 "status": "in_progress",
-                "call_id": replies.call_id(self._reply, output, piece),
+                "call_id": replies.call_id(self._reply, output, piece.index),
                 "name": piece.name,
                 "arguments": "",
             }
