@@ -4,7 +4,7 @@ import asyncio
 import itertools
 import logging
 import time
-from collections.abc import AsyncIterator, Collection, Mapping
+from collections.abc import AsyncIterator, Collection
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field
 
@@ -36,26 +36,18 @@ class Version:
     waits_for: asyncio.Event | None = None  # Its predecessor's `is_gone`, if only one fits.
 
 
+@dataclass(eq=False)
 class AdapterRegistry:
-    def __init__(
-        self,
-        engine: Engine,
-        compiler: Compiler,
-        capacity: AdapterCapacity,
-        base_names: Collection[str],
-    ) -> None:
-        self._engine = engine
-        self._compiler = compiler
-        self._capacity = capacity
-        self._base_names = base_names
-        self._served: dict[str, Version] = {}
+    engine: Engine
+    compiler: Compiler
+    capacity: AdapterCapacity
+    base_names: Collection[str]
+
+    def __post_init__(self) -> None:
+        self.served: dict[str, Version] = {}
         self._in_engine: set[Version] = set()
         self._ids = itertools.count(1)
         self._changing = asyncio.Lock()
-
-    @property
-    def served(self) -> Mapping[str, Version]:
-        return self._served
 
     @property
     def replaced_values(self) -> int:
@@ -65,14 +57,14 @@ class AdapterRegistry:
         """Compile and serve an adapter. If anything fails, what had the name keeps it."""
         async with self._changing:
             self._check_name(name)
-            compiled = await asyncio.to_thread(self._compiler.compile, source)
+            compiled = await asyncio.to_thread(self.compiler.compile, source)
             return await self.install(name, compiled, may_displace)
 
     async def install(self, name: str, compiled: CompiledAdapter, may_displace: bool) -> Version:
         """`may_displace` lets it take the name from an adapter that came from another folder."""
         try:
             self._check_name(name)
-            old = self._served.get(name)
+            old = self.served.get(name)
             if old and old.compiled.digest == compiled.digest:
                 return old
             if old and old.compiled.source != compiled.source and not may_displace:
@@ -83,7 +75,7 @@ class AdapterRegistry:
             new = await self._send_to_engine(name, compiled, old)
         finally:
             compiled.file.unlink(missing_ok=True)
-        self._served[name] = new
+        self.served[name] = new
         log.info(
             "Serving %r: %s, rank %d, %.12s.", name, compiled.kind, compiled.rank, compiled.digest
         )
@@ -94,7 +86,7 @@ class AdapterRegistry:
     async def unload(self, name: str) -> None:
         async with self._changing:
             version = self._find(name, "lora_name")
-            del self._served[name]
+            del self.served[name]
             log.info("No longer serving %r.", name)
             await self._release(version)
 
@@ -114,23 +106,23 @@ class AdapterRegistry:
 
     def find(self, name: str | None) -> Version | None:
         """The base model's names give None."""
-        return None if name is None or name in self._base_names else self._find(name, "model")
+        return None if name is None or name in self.base_names else self._find(name, "model")
 
     def _find(self, name: str, param: str) -> Version:
-        if name not in self._served:
-            known = {*self._served, *self._base_names} - {name}
+        if name not in self.served:
+            known = {*self.served, *self.base_names} - {name}
             hint = did_you_mean(name, known) or " GET /v1/models lists the names."
             raise ModelNotFoundError(f"No adapter or model is named {quoted(name)}.{hint}", param)
-        return self._served[name]
+        return self.served[name]
 
     def _check_name(self, name: str) -> None:
         try:
             check_model_name(name)
         except ValueError as error:
             raise AdapterRefusedError(f"Its name is not valid: {error}.") from error
-        if name in self._base_names:
+        if name in self.base_names:
             raise AdapterRefusedError("Its name is the base model's: choose another.")
-        if name not in self._served and len(self._served) >= MAX_ADAPTERS:
+        if name not in self.served and len(self.served) >= MAX_ADAPTERS:
             raise AdapterRefusedError(
                 f"The limit of {MAX_ADAPTERS} adapters is reached: unload one."
             )
@@ -140,13 +132,13 @@ class AdapterRegistry:
     ) -> Version:
         waits_for = None
         try:
-            check_fits(compiled, [v.compiled for v in self._in_engine], self._capacity)
+            check_fits(compiled, [v.compiled for v in self._in_engine], self.capacity)
         except AdapterBudgetError:
             # A version takes device memory at its first request, so it can wait for the old one's.
-            check_fits(compiled, [v.compiled for v in self._in_engine - {old}], self._capacity)
+            check_fits(compiled, [v.compiled for v in self._in_engine - {old}], self.capacity)
             waits_for = old.is_gone if old else None
         adapter = EngineAdapter(next(self._ids), name, compiled.digest, compiled.changes_vision)
-        await self._engine.load_adapter(adapter, compiled.file)
+        await self.engine.load_adapter(adapter, compiled.file)
         version = Version(compiled, adapter, waits_for=waits_for)
         self._in_engine.add(version)
         return version
@@ -159,5 +151,5 @@ class AdapterRegistry:
 
     async def _take_from_engine(self, version: Version) -> None:
         with suppress(EngineError):  # A dead engine holds no memory.
-            await self._engine.unload_adapter(version.in_engine)
+            await self.engine.unload_adapter(version.in_engine)
         version.is_gone.set()

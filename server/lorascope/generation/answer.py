@@ -34,7 +34,7 @@ class AnswerReader:
         self._answers, self._stopping = answers, stopping = job.answers, job.stopping
         self._reporting = job.request.reporting
         detokenizer = answers.detokenizer
-        self._spell = detokenizer.visible if job.skips_special_tokens else detokenizer.of
+        self._bytes_of = detokenizer.visible if job.skips_special_tokens else detokenizer.of
         self._filter = StopFilter(stopping.strings)
         # Until min_tokens nothing stops the answer, but the model's markers must still not show.
         self._early = StopFilter([s for s in stopping.strings if s in answers.stop_markers])
@@ -67,7 +67,7 @@ class AnswerReader:
         )
 
     def _text_of(self, token: int) -> str:
-        text = self._utf8.decode(self._spell(token))
+        text = self._utf8.decode(self._bytes_of(token))
         if text:
             text, self._lead = text.removeprefix(self._lead), ""
         if self._tokens <= self._stopping.min_tokens:
@@ -90,10 +90,10 @@ class AnswerReader:
         return LOOP if step.has_looped else None
 
     def _logprob(self, token: int, candidates: Mapping[int, float]) -> Logprob:
-        spell = self._answers.detokenizer.of
+        bytes_of = self._answers.detokenizer.of
         likeliest = sorted(candidates, key=lambda other: -candidates[other])
         alternatives = tuple(
-            Logprob(spell(other), candidates[other])
+            Logprob(bytes_of(other), candidates[other])
             for other in likeliest[: self._reporting.top_logprobs]
         )
-        return Logprob(spell(token), candidates[token], alternatives)
+        return Logprob(bytes_of(token), candidates[token], alternatives)

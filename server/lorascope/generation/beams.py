@@ -83,16 +83,16 @@ class BeamSearch:
         """The best beams that go on, and those among the best that end here."""
         stopping = self._job.stopping
         may_stop = len(beams[0].tokens) >= stopping.min_tokens
-        ways = [
+        candidates = [
             (beam.total + logprob, token, beam, step.logprobs[0])
             for beam, step in zip(beams, steps, strict=True)
             for token, logprob in step.logprobs[0].items()
             if may_stop or token not in stopping.token_ids
         ]
-        ways.sort(key=lambda way: -way[0])
+        candidates.sort(key=lambda candidate: -candidate[0])
         live: list[_Beam] = []
         ended: list[_Beam] = []
-        for rank, (total, token, beam, logprobs) in enumerate(ways):
+        for rank, (total, token, beam, logprobs) in enumerate(candidates):
             text = beam.text + self._job.answers.detokenizer.visible(token)
             longer = _Beam((*beam.tokens, token), (*beam.logprobs, logprobs), total, text)
             is_last = len(longer.tokens) == self._max_tokens or token in stopping.token_ids

@@ -33,17 +33,14 @@ class Grammars:
             async with self._slots:
                 if recipe not in self._known:
                     params = [constraint.param] if constraint and not tools.is_required else []
-                    self._known[recipe] = await _try(
-                        recipe, params + ["tools"] * bool(tools.allowed)
-                    )
+                    params += ["tools"] if tools.allowed else []
+                    self._known[recipe] = await _try(recipe, params)
         return self._known[recipe]
 
 
 def _recipe(constraint: Constraint | None, tools: ToolUse, lead: str) -> dict[str, Any]:
     """A Lark grammar, in which @part0 and so on stand for the client's schemas."""
-    parts = [
-        Constraint("json", tool.arguments_schema, "", tool.is_strict) for tool in tools.allowed
-    ]
+    parts = [Constraint("json", t.arguments_schema, "", t.is_strict) for t in tools.allowed]
     calls = " | ".join(
         f"{json.dumps(CALL_OPENING % tool.name)} @part{n} {json.dumps(CALL_CLOSING)}"
         for n, tool in enumerate(tools.allowed)
@@ -72,10 +69,7 @@ async def _try(recipe: str, params: list[str]) -> str:
             trial.kill()
     if trial.returncode == 0:
         return output.decode()
-    cause = (
-        quoted(output.decode()) if output else f"it takes over {grammar_trial.LIMITS} to compile"
-    )
-    subject = " or ".join(params)
-    raise RequestError(
-        f"{subject} cannot be enforced ({cause}): correct or simplify it.", params[0]
-    )
+    too_costly = f"it takes over {grammar_trial.LIMITS} to compile"
+    cause = quoted(output.decode()) if output else too_costly
+    message = f"{' or '.join(params)} cannot be enforced ({cause}): correct or simplify it."
+    raise RequestError(message, params[0])

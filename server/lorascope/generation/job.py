@@ -27,9 +27,8 @@ class Job:
             return asked
         strings = (*asked.strings, *markers)
         if self.grammar:  # Inside a JSON string an end marker is just text, and no call may be cut.
-            strings = tuple(
-                s for s in strings if s not in markers and not self.request.tools.allowed
-            )
+            may_call = self.request.tools.allowed
+            strings = () if may_call else tuple(s for s in strings if s not in markers)
         token_ids = asked.token_ids | self.answers.stop_token_ids
         guard = asked.loop_guard or self.loop_guard
         return replace(asked, strings=strings, token_ids=token_ids, loop_guard=guard)

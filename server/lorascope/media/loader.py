@@ -24,7 +24,7 @@ from lorascope.media.tasks import for_each
 from lorascope.prompts.image_rule import ImageOptions, ImageRule
 
 MAX_DEFAULT_WORKERS = 8
-PREPARED_AT_ONCE = 4  # For each request, so that one with many images leaves turns for others.
+PREPARED_AT_ONCE = 4  # For each request, so that one with many images does not starve others.
 REDUCTIONS = (2, 3, 4, 6, 9)  # Multiples of the family's smallest size.
 DOES_NOT_FIT = (ContextLengthError, ImageTokensError)
 

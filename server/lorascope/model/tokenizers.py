@@ -18,7 +18,7 @@ SPACE = "\N{LOWER ONE EIGHTH BLOCK}"
 UNLISTED_MARKERS = ("[UNUSED_TOKEN_145]", "[UNUSED_TOKEN_146]")
 
 
-def load_tokenizer(folder: Path, kind: str, trust_remote_code: bool = False) -> Any:
+def load_tokenizer(folder: Path, kind: str) -> Any:
     """`kind` is "auto", or the file to prefer: "json" or "sentencepiece"."""
     loaders = {
         "json": ("tokenizer.json", TokenizersBackend),
@@ -27,7 +27,7 @@ def load_tokenizer(folder: Path, kind: str, trust_remote_code: bool = False) -> 
     }
     try:
         if kind == "auto":
-            return AutoTokenizer.from_pretrained(folder, trust_remote_code=trust_remote_code)
+            return AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
         for file, loader in [loaders[kind], *loaders.values()]:
             if (folder / file).exists():
                 return loader.from_pretrained(folder)
@@ -64,9 +64,8 @@ class SentencePieceTokenizer(PreTrainedTokenizer):  # type: ignore[misc]
 
     def get_vocab(self) -> dict[str, int]:
         pieces = self._model.id_to_piece(list(range(self.vocab_size)))
-        return {piece: index for index, piece in enumerate(pieces)} | dict(
-            self.added_tokens_encoder
-        )
+        vocabulary = {piece: index for index, piece in enumerate(pieces)}
+        return vocabulary | dict(self.added_tokens_encoder)
 
     def encode_plain(self, text: str, is_first: bool) -> list[int]:
         """The ids of text in which nothing is a special token."""
@@ -76,9 +75,8 @@ class SentencePieceTokenizer(PreTrainedTokenizer):  # type: ignore[misc]
     def tokenize(self, text: str, **options: Any) -> list[str]:
         starts_special = text.startswith(tuple(self.added_tokens_encoder))
         needs_prefix = text and not starts_special and not self._later_prefix
-        return list(
-            super().tokenize(self._first_prefix + text if needs_prefix else text, **options)
-        )
+        prefix = self._first_prefix if needs_prefix else ""
+        return list(super().tokenize(prefix + text, **options))
 
     def build_inputs_with_special_tokens(self, ids: list[int], _pair: None = None) -> list[int]:
         return [self.bos_token_id, *ids] if self._adds_bos else ids

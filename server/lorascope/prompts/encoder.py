@@ -108,9 +108,8 @@ class Encoder:
         """The ids that the model's own tokenizer gives, which knows nothing of placeholders."""
         if self._backend is None:
             return list(self._tokenizer.encode(text, add_special_tokens=add_special_tokens))
-        [encoding] = self._tokenizer.backend_tokenizer.encode_batch_fast(
-            [text], add_special_tokens=add_special_tokens
-        )
+        backend = self._tokenizer.backend_tokenizer
+        [encoding] = backend.encode_batch_fast([text], add_special_tokens=add_special_tokens)
         return list(encoding.ids)
 
     def _aliased_backend(self, added: dict[str, Any]) -> tuple[Any, dict[int, int]]:
@@ -123,12 +122,11 @@ class Encoder:
         backend.encode_special_tokens = True
         plain = AddedToken("", normalized=False)
         like = {alias: added.get(text, plain) for text, alias in self._aliases.items()}
-        backend.add_tokens(
-            [
-                AddedToken(alias, lstrip=t.lstrip, rstrip=t.rstrip, normalized=t.normalized)
-                for alias, t in like.items()
-            ]
-        )
+        tokens = [
+            AddedToken(alias, lstrip=t.lstrip, rstrip=t.rstrip, normalized=t.normalized)
+            for alias, t in like.items()
+        ]
+        backend.add_tokens(tokens)
         real_ids = {backend.token_to_id(self._aliases[text]): n for text, n in self._ids.items()}
         return backend, real_ids
 
@@ -151,9 +149,8 @@ class Encoder:
     def _encode_plain(self, text: str, is_first: bool) -> list[int]:
         if isinstance(self._tokenizer, SentencePieceTokenizer):
             return self._tokenizer.encode_plain(text, is_first)
-        return list(
-            self._tokenizer.encode(text, add_special_tokens=False, split_special_tokens=True)
-        )
+        ids = self._tokenizer.encode(text, add_special_tokens=False, split_special_tokens=True)
+        return list(ids)
 
 
 def _any_of(texts: Iterable[str]) -> re.Pattern[str]:

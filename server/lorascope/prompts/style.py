@@ -87,8 +87,10 @@ class PromptStyle:
         """This style, changed wherever the adapter's files differ from the model's."""
         _token_ids(own.added_tokens, self.tokenizer)
         end_ids = own.end_token_ids - self.files.end_token_ids
-        if strays := [str(token) for token in end_ids if not 0 <= token < len(self.tokenizer)]:
-            raise TemplateError(f"The end token ids {first_few(strays)} are not in the vocabulary.")
+        if unknown := [str(token) for token in end_ids if not 0 <= token < len(self.tokenizer)]:
+            raise TemplateError(
+                f"The end token ids {first_few(unknown)} are not in the vocabulary."
+            )
         variables = _variables(self.tokenizer, self.files)
         if own.end_token and own.end_token != self.files.end_token:
             variables["eos_token"] = own.end_token
@@ -123,9 +125,8 @@ def _end_of_turn(template: ChatTemplate, tokenizer: Any) -> list[str]:
 def _token_ids(tokens: Iterable[str | None], tokenizer: Any) -> frozenset[int]:
     ids = {token: tokenizer.convert_tokens_to_ids(token) for token in tokens if token}
     unknown = (None, tokenizer.unk_token_id)
-    if missing := [
-        quoted(t) for t in sorted(ids) if ids[t] in unknown and t != tokenizer.unk_token
-    ]:
+    missing = [quoted(t) for t in sorted(ids) if ids[t] in unknown and t != tokenizer.unk_token]
+    if missing:
         raise TemplateError(
             f"The model's vocabulary lacks the tokens {first_few(missing)}: correct them, or if "
             "an adapter added them, merge it into a model of its own."

@@ -10,12 +10,7 @@ from typing import Any
 from lorascope.core.errors import TemplateError, quoted
 from lorascope.core.request import ImageRef, Message, Role, Tool, ToolCall
 from lorascope.prompts.jinja import BoundedTemplate
-from lorascope.prompts.tools import (
-    CALL_OPENING,
-    as_plain_messages,
-    definition,
-    with_one_call_a_turn,
-)
+from lorascope.prompts.tools import CALL_OPENING, as_plain_messages, definition, one_call_per_turn
 
 PROBE = "Zq7probe"
 PROBE_IMAGE = ImageRef("", "auto", "")
@@ -73,7 +68,7 @@ class ChatTemplate:
         if not self.takes_tools:
             messages, tools = as_plain_messages(messages, tools), ()
         elif self._takes_one_call:
-            messages = with_one_call_a_turn(messages)
+            messages = one_call_per_turn(messages)
         loses_system = self._loses_system_after_results and messages[-1].role == "tool"
         if "system" not in self._takes_parts or loses_system:
             messages = _fold_system_messages(messages)
@@ -138,14 +133,7 @@ class ChatTemplate:
         if message.call_id is not None:
             turn["tool_call_id"] = _short_id(message.call_id)
         if message.calls:
-            turn["tool_calls"] = [
-                {
-                    "id": _short_id(c.id),
-                    "type": "function",
-                    "function": {"name": c.name, "arguments": c.arguments},
-                }
-                for c in message.calls
-            ]
+            turn["tool_calls"] = list(map(_call, message.calls))
         return turn
 
     def _content(self, message: Message, numbers: Iterator[int]) -> str | list[dict[str, str]]:
@@ -163,6 +151,11 @@ class ChatTemplate:
         return self._content_template.render(parts=parts, **self._variables)
 
 
+def _call(call: ToolCall) -> dict[str, Any]:
+    function = {"name": call.name, "arguments": call.arguments}
+    return {"id": _short_id(call.id), "type": "function", "function": function}
+
+
 def _short_id(call_id: str) -> str:
     """Mistral's templates insist on nine letters or digits, and others do not mind."""
     return hashlib.sha256(call_id.encode()).hexdigest()[:9]
@@ -176,11 +169,8 @@ def _fold_system_messages(messages: Sequence[Message]) -> list[Message]:
         if message.role == "system":
             waiting += [part for part in message.parts if isinstance(part, str)]
         elif message.role == "user" and waiting:
-            first, *rest = message.parts
-            parts = ["\n\n".join([*waiting, first if isinstance(first, str) else ""])]
-            folded.append(
-                Message("user", (*parts, *(rest if isinstance(first, str) else message.parts)))
-            )
+            parts = message.parts if isinstance(message.parts[0], str) else ("", *message.parts)
+            folded.append(Message("user", ("\n\n".join([*waiting, str(parts[0])]), *parts[1:])))
             waiting = []
         else:
             folded.append(message)

@@ -50,7 +50,7 @@ def as_plain_messages(messages: Sequence[Message], tools: Sequence[Tool]) -> lis
     return [Message("system", (instructions,)), *plain]
 
 
-def with_one_call_a_turn(messages: Sequence[Message]) -> list[Message]:
+def one_call_per_turn(messages: Sequence[Message]) -> list[Message]:
     """Each of a turn's calls by itself, followed by its result."""
     turns: list[Message] = []
     later: list[Message] = []

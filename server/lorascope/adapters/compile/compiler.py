@@ -49,16 +49,16 @@ class CompiledAdapter:
         return AdapterChanges(self.kind, self.rank, tensors, list(self.style.own))
 
 
+@dataclass(frozen=True)
 class Compiler:
-    def __init__(self, checkpoint: Checkpoint, style: PromptStyle, scratch: Path) -> None:
-        self._checkpoint = checkpoint
-        self._style = style
-        self._scratch = scratch
+    checkpoint: Checkpoint
+    style: PromptStyle
+    scratch: Path
 
     def compile(self, source: str) -> CompiledAdapter:
         """Compile the adapter at a path or hub id, or refuse it. This blocks."""
         try:
-            with TemporaryDirectory(dir=self._scratch) as copy:
+            with TemporaryDirectory(dir=self.scratch) as copy:
                 digest = sources.snapshot(sources.fetch(source), Path(copy))
                 return self._compile(source, digest, Path(copy))
         except AdapterRefusedError:
@@ -73,7 +73,7 @@ class Compiler:
 
     def _compile(self, source: str, digest: str, folder: Path) -> CompiledAdapter:
         method = method_of(read_json(folder / CONFIG_FILE))
-        style = self._style.for_adapter(PromptFiles.read(folder))
+        style = self.style.for_adapter(PromptFiles.read(folder))
         files = map(read_tensors, sources.weight_files(folder))
         tensors = {name: tensor for file in files for name, tensor in file.items()}
         form, counts = normalize(method, tensors, self._base)
@@ -81,7 +81,7 @@ class Compiler:
             raise AdapterRefusedError(
                 f"Its rank is {form.rank}, and the limit is {MAX_RANK}: merge it into the model."
             )
-        file = self._scratch / f"{uuid.uuid4()}.compiled"
+        file = self.scratch / f"{uuid.uuid4()}.compiled"
         form.save(file)
         return CompiledAdapter(
             source=source,
@@ -99,5 +99,5 @@ class Compiler:
 
     @cached_property
     def _base(self) -> BaseWeights:
-        checkpoint, naming = self._checkpoint, Naming(self._style.family.modules)
+        checkpoint, naming = self.checkpoint, Naming(self.style.family.modules)
         return BaseWeights(checkpoint.read_weights(), naming, checkpoint.language_config)

@@ -19,14 +19,7 @@ MAX_PATTERN_SIZE = 1000
 # These steer training, choose the method, or pick tensors that the weights file shows anyway.
 INERT_KEYS = {
     *("auto_mapping", "base_model_name_or_path", "inference_mode", "peft_version", "revision"),
-    *(
-        "peft_type",
-        "runtime_config",
-        "task_type",
-        "bias",
-        "lora_dropout",
-        "ensure_weight_tying",
-    ),
+    *("peft_type", "runtime_config", "task_type", "bias", "lora_dropout", "ensure_weight_tying"),
     *("target_modules", "exclude_modules", "layers_pattern", "layers_to_transform"),
     *("eva_config", "megatron_core", "qalora_group_size", "feedforward_modules"),
     *("init_ia3_weights", "lora_bias", "target_r", "tinit", "tfinal", "deltaT", "total_step"),

@@ -127,8 +127,8 @@ def _share_tied_weight(modules: dict[str, ModuleTensors], method: Method, naming
     round. Only `modules_to_save` gives a module a copy of its own."""
     names = {naming.canonical(name): name for name in modules}
     pair = names.get(Part.EMBEDDING, "embed_tokens"), names.get(Part.HEAD, "lm_head")
-    for giver, taker in (pair, pair[::-1]):
-        weight = modules.get(giver, ModuleTensors()).saved.get("weight")
-        if weight is not None and not method.saves(giver):
-            other = modules.get(taker, ModuleTensors())
-            modules[taker] = replace(other, saved={"weight": weight} | other.saved)
+    for source, tied in (pair, pair[::-1]):
+        weight = modules.get(source, ModuleTensors()).saved.get("weight")
+        if weight is not None and not method.saves(source):
+            other = modules.get(tied, ModuleTensors())
+            modules[tied] = replace(other, saved={"weight": weight} | other.saved)

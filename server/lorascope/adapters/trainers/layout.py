@@ -20,5 +20,5 @@ def adapter_folder(folder: Path) -> Path:
     saved = (path for path in folder.glob("*") if re.fullmatch(r"checkpoint-[0-9]+", path.name))
     newest_first = sorted(saved, key=lambda path: -int(path.name.removeprefix("checkpoint-")))
     # ms-swift's own format has a folder for each adapter. PEFT writes the config last.
-    places = (place for parent in [*newest_first, folder] for place in (parent, parent / "default"))
-    return next((place for place in places if (place / CONFIG_FILE).exists()), folder)
+    candidates = (path for base in [*newest_first, folder] for path in (base, base / "default"))
+    return next((path for path in candidates if (path / CONFIG_FILE).exists()), folder)

@@ -151,10 +151,8 @@ class VllmEngine:
                 "priority needs a server started with --scheduling-policy priority: remove it.",
                 "priority",
             )
-        if (
-            request.prompt_logprobs is not None
-            and self._config.cache_config.kv_sharing_fast_prefill
-        ):
+        is_scored = request.prompt_logprobs is not None
+        if is_scored and self._config.cache_config.kv_sharing_fast_prefill:
             raise UnsupportedError(  # vLLM's own check misses 0, which then ends the engine.
                 "With --kv-sharing-fast-prefill, a prompt cannot be scored.", "prompt_logprobs"
             )

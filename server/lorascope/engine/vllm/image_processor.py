@@ -4,6 +4,7 @@ import copy
 import threading
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from PIL import Image
@@ -22,12 +23,9 @@ class ImageProcessor:
     def __init__(self, model: VllmModel) -> None:
         self._model_config, self._tokenizer = model.config, model.tokenizer
         self._per_thread = threading.local()
-        self._placeholder = model.tokenizer.encode(
-            model.placeholder or "", add_special_tokens=False
-        )
-        self._margin_tokens = len(
-            model.tokenizer.encode(model.family.image_margin, add_special_tokens=False)
-        )
+        encode = partial(model.tokenizer.encode, add_special_tokens=False)
+        self._placeholder = encode(model.placeholder or "")
+        self._margin_tokens = len(encode(model.family.image_margin))
         takes_images = model.placeholder and model.config.supports_multimodal_inputs
         self.budget = self._asked_budget() if takes_images else ImageBudget(count=0, tokens=0)
 

@@ -90,12 +90,10 @@ def _model_arguments(
 ) -> dict[str, Any]:
     stored = {"quantization_config": packed.settings} if packed and packed.method in TITLES else {}
     is_ours = family.tokenizer != "auto"  # Nothing in these checkpoints' code is needed.
-    tokenizer_mode = f"lorascope_{family.tokenizer}" if is_ours else "hf"
+    mode = f"lorascope_{family.tokenizer}" if is_ours else "hf"
     return {
         "hf_overrides": stored | family.config_overrides | flags.hf_overrides,
-        "tokenizer_mode": tokenizer_mode
-        if flags.tokenizer_mode == "auto"
-        else flags.tokenizer_mode,
+        "tokenizer_mode": mode if flags.tokenizer_mode == "auto" else flags.tokenizer_mode,
         "trust_remote_code": flags.trust_remote_code and not is_ours,
         # No request can carry these, and vLLM would set memory aside for them.
         "limit_mm_per_prompt": flags.limit_mm_per_prompt | {"video": 0, "audio": 0},

@@ -24,8 +24,7 @@ class Host:
 
 
 def check_host(host: Host, quantization: Quantization | None, dtype: str) -> None:
-    reasons = [*_device_faults(host, dtype), *_format_faults(host, quantization, dtype)]
-    if reasons:
+    if reasons := [*_device_faults(host, dtype), *_format_faults(host, quantization, dtype)]:
         raise CannotRunError(*reasons)
 
 

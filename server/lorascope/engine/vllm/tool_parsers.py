@@ -40,9 +40,8 @@ class VllmToolParser:
         except Exception:  # Some raise where the model wrote a faulty call, which is then text.
             return text, []
         calls = (call.function for call in found.tool_calls)
-        return found.content or "", [
-            CallPiece(n, c.name, _decoded_once(c.arguments)) for n, c in enumerate(calls)
-        ]
+        pieces = [CallPiece(n, c.name, _decoded_once(c.arguments)) for n, c in enumerate(calls)]
+        return found.content or "", pieces
 
 
 def _decoded_once(arguments: str) -> str:

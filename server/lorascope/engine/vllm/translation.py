@@ -1,7 +1,7 @@
 """Core values to vLLM's, and back."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from typing import Any
 
 import torch
@@ -24,19 +24,12 @@ from vllm.sampling_params import (
 from lorascope.core.errors import EngineError, RequestError
 from lorascope.core.output import PromptReport, Step
 from lorascope.core.prompt import ImageChunk, Prompt
+from lorascope.core.request import Sampling
 from lorascope.engine.interface import EngineAdapter, EngineRequest
 from lorascope.plugin.options import IMAGE_TAG
 from lorascope.vllm_compat.protocols import RequestOutput
 
-DEFAULTED_FIELDS = (
-    "temperature",
-    "top_p",
-    "top_k",
-    "min_p",
-    "presence_penalty",
-    "frequency_penalty",
-    "repetition_penalty",
-)
+DEFAULTED_FIELDS = [field.name for field in fields(Sampling) if field.default is None]
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ from lorascope.media.image.jpeg import Jpeg
 
 Size = tuple[int, int]
 
-TURNS = {  # By EXIF orientation.
+ORIENTATIONS = {  # By EXIF orientation.
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
     4: Image.Transpose.FLIP_TOP_BOTTOM,
@@ -61,8 +61,8 @@ class EncodedImage:
             rgb = as_rgb(image)
         if size is not None:
             rgb = rgb.resize(size, Image.Resampling.BICUBIC)
-        turn = self._turn()
-        rgb = rgb if turn is None else rgb.transpose(turn)
+        transposition = self._transposition()
+        rgb = rgb if transposition is None else rgb.transpose(transposition)
         rgb.info = {}
         return rgb
 
@@ -70,12 +70,12 @@ class EncodedImage:
         """Free the pixels now. A traceback could keep them until the next garbage collection."""
         self._image.close()
 
-    def _turn(self) -> Image.Transpose | None:
+    def _transposition(self) -> Image.Transpose | None:
         try:
             exif = self._image.getexif()
             if self._jpeg:
                 exif.load(self._jpeg.exif)
-            return TURNS.get(exif.get(ExifTags.Base.Orientation, 1))
+            return ORIENTATIONS.get(exif.get(ExifTags.Base.Orientation, 1))
         except Exception:  # Damaged EXIF data is no reason to refuse the pixels.
             return None
 

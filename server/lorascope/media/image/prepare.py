@@ -32,9 +32,8 @@ class Preparer:
             return self._prepare(encoded, file.digest, options)
 
     def _prepare(self, encoded: EncodedImage, digest: str, options: ImageOptions) -> ImageChunk:
-        asked = _fitted(
-            encoded.size, options.max_edge / max(encoded.size) if options.max_edge else 1
-        )
+        factor = options.max_edge / max(encoded.size) if options.max_edge else 1
+        asked = _fitted(encoded.size, factor)
         size = self._within_budget(asked, options)
         if size == encoded.size:
             image = encoded.decode(self._scale(encoded, options))
