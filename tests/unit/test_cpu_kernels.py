@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from lorascope.core.normal_form import Delta
-from lorascope.plugin.adapters.delta_kernel import DeltaKernel
+from lorascope.plugin.adapters.delta_kernel import add_deltas
 from lorascope.plugin.adapters.shards import LayerDelta
 from lorascope.plugin.kernels import library
 from lorascope.plugin.kernels.linear import NarrowMatrix
@@ -76,7 +76,7 @@ def test_adapters_of_any_rank_in_one_call(lengths_and_ranks, inputs, slices, thr
     before = torch.get_num_threads()
     torch.set_num_threads(threads)
     try:
-        assert DeltaKernel(KERNELS).add(y, x, runs)
+        assert add_deltas(KERNELS, y, x, runs)
     finally:
         torch.set_num_threads(before)
     assert_close(y, exact)

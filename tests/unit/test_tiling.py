@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from PIL import Image
 
-from lorascope.plugin.models.tiling import CropSettings, MiniCPMSlicer, Phi3Cropper, SliceSettings
+from lorascope.plugin.models.tiling import MiniCPMSlicer, Phi3Cropper
 from tests.support.recorded_tiles import (
     in_one_row,
     minicpm_slices,
@@ -23,7 +23,7 @@ FROM_THE_TEMPLATE = {2.0: "{}\n", 2.5: "{}", 2.6: "<image_id>0</image_id>{}"}
 
 
 def slicer(version, **others):
-    return MiniCPMSlicer(SliceSettings(query_num=1, version=version, **others))
+    return MiniCPMSlicer(query_num=1, version=version, **others)
 
 
 def quadrants(size):
@@ -48,11 +48,11 @@ def assert_as_recorded(tiles, record):
 
 @pytest.mark.parametrize(("run", "record"), recorded("minicpm-v"))
 def test_minicpm_slices_as_its_makers_do(run, record):
-    ours, image = MiniCPMSlicer(SliceSettings(**run["settings"])), noise(record["size"])
-    version, patch = ours.settings.version, ours.settings.patch_size
+    ours, image = MiniCPMSlicer(**run["settings"]), noise(record["size"])
+    version, patch = ours.version, ours.patch_size
     markers = run["markers"]["x".join(map(str, record.get("grid", ["none"])))]
     text = FROM_THE_TEMPLATE[version].format(ours.expansion(image.size))
-    assert text == markers.replace("#", "<unk>" * ours.settings.query_num)
+    assert text == markers.replace("#", "<unk>" * ours.query_num)
     assert text.count("<unk>") == record["tokens"]
 
     features, oracle = ours.features(image), minicpm_slices(image, record)
@@ -64,10 +64,10 @@ def test_minicpm_slices_as_its_makers_do(run, record):
 
 @pytest.mark.parametrize(("run", "record"), recorded("phi3-vision"))
 def test_phi3_crops_as_its_makers_do(run, record):
-    ours, image = Phi3Cropper(CropSettings(**run["settings"])), noise(record["size"])
+    ours, image = Phi3Cropper(**run["settings"]), noise(record["size"])
     features = ours.features(image)
     if "raises" in record:  # We keep one row of pixels where the makers' code keeps none.
-        assert features["image_sizes"].tolist() == [336, 336 * ours.settings.num_crops]
+        assert features["image_sizes"].tolist() == [336, 336 * ours.num_crops]
         return
     assert ours.expansion(image.size) == "<|image|>" * record["tokens"]
     assert features["image_sizes"].tolist() == record["padded"][::-1]
@@ -103,7 +103,7 @@ def test_minicpm_has_a_slot_for_each_slice(size):
 @settings(max_examples=25)
 @given(sizes)
 def test_phi3_tokens_agree_with_its_crops(size):
-    cropper = Phi3Cropper(CropSettings(num_crops=4))
+    cropper = Phi3Cropper(num_crops=4)
     features = cropper.features(Image.new("RGB", size))
     rows, columns = (features["image_sizes"] // 336).tolist()
     assert features["pixel_values"].shape == (rows * columns + 1, 3, 336, 336)
@@ -112,7 +112,7 @@ def test_phi3_tokens_agree_with_its_crops(size):
 
 
 def test_phi3_pads_a_tall_image_with_white_on_both_sides():
-    cropper = Phi3Cropper(CropSettings(num_crops=2, image_mean=[0] * 3, image_std=[1] * 3))
+    cropper = Phi3Cropper(num_crops=2, image_mean=[0] * 3, image_std=[1] * 3)
     _, top, bottom = cropper.features(quadrants((100, 400)))["pixel_values"]
     seen = [tuple(tile[:, 100, x].tolist()) for tile in (top, bottom) for x in (10, 120, 200, 330)]
     white = (1, 1, 1)

@@ -12,7 +12,6 @@ from vllm.model_executor.models import supports_multimodal
 
 from lorascope.core.naming import Naming, Part
 from lorascope.core.normal_form import NormalForm
-from lorascope.plugin.adapters.delta_kernel import DeltaKernel
 from lorascope.plugin.adapters.placement import Placement, place
 from lorascope.plugin.adapters.runs import Batch, RunLayer, look_up
 from lorascope.plugin.adapters.shards import LayerDelta
@@ -34,27 +33,20 @@ class Resident:
 
 class AdaptedModel:
     def __init__(
-        self,
-        model: nn.Module,
-        vllm_config: VllmConfig,
-        device: torch.device,
-        library: Library | None,
+        self, model: nn.Module, config: VllmConfig, device: torch.device, library: Library | None
     ) -> None:
         self._device = device
-        self._dtype = vllm_config.model_config.dtype
-        self._vocab_size = vllm_config.model_config.get_vocab_size()
-        self._options = options = PluginOptions.of(vllm_config)
+        self._dtype = config.model_config.dtype
+        self._vocab_size = config.model_config.get_vocab_size()
+        self._options = options = PluginOptions.of(config)
         naming = Naming(options.modules)
         self._layers = find_layers(model, naming)
         self._parameters = find_parameters(model, naming)
         self._is_unused = find_unused(model, naming)
         self._residents: dict[int, Resident] = {}
-        kernel = DeltaKernel(library) if library else None
         # A row is a token in the first, a request in the second, and a patch in the third.
-        self._tokens, self._requests, self._patches = Batch(kernel), Batch(kernel), Batch(kernel)
-        self._index = (
-            _slot_index(vllm_config, options.slots, device) if options.slot_tables else None
-        )
+        self._tokens, self._requests, self._patches = Batch(library), Batch(library), Batch(library)
+        self._index = _slot_index(config, options.slots, device) if options.slot_tables else None
         self._tables: dict[str, TableLayer] = {}
         for name, layer in self._layers.items():
             self._intercept(name, layer)
@@ -130,16 +122,11 @@ class AdaptedModel:
         resident = self._residents.get(int(features.pop(IMAGE_TAG, 0)))
         if resident is None:
             return encode(**features)
-        with self._switched_to(resident):
-            return encode(**features)
-
-    @contextmanager
-    def _switched_to(self, resident: Resident) -> Iterator[None]:
         originals = {name: self._parameters[name].data for name in resident.parameters}
         self._set_parameters(resident.parameters)
         self._patches.assign_all(resident.deltas)
         try:
-            yield
+            return encode(**features)
         finally:
             self._patches.assign_all(None)
             self._set_parameters(originals)
@@ -149,8 +136,8 @@ class AdaptedModel:
             self._parameters[name].data = value
 
 
-def _slot_index(vllm_config: VllmConfig, slots: int, device: torch.device) -> SlotIndex:
-    scheduler, lora = vllm_config.scheduler_config, vllm_config.lora_config
+def _slot_index(config: VllmConfig, slots: int, device: torch.device) -> SlotIndex:
+    scheduler, lora = config.scheduler_config, config.lora_config
     tokens = scheduler.max_num_batched_tokens
     kernels = get_punica_wrapper(
         tokens, max_batches=scheduler.max_num_seqs, device=device, lora_config=lora

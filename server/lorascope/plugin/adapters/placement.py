@@ -49,9 +49,8 @@ def _in_live_layer(delta: Delta, shards: Mapping[str, Shard]) -> Delta | None:
         if fused in shards and len(sizes := shards[fused].slice_sizes) == len(members):
             index = members.index(delta.module)
             offset = sum(sizes[:index])
-            moved = replace(
-                delta, module=fused, start=offset + delta.start, stop=offset + delta.stop
-            )
+            start, stop = offset + delta.start, offset + delta.stop
+            moved = replace(delta, module=fused, start=start, stop=stop)
             return moved if delta.stop == sizes[index] and _fits(moved, shards[fused]) else None
     return None
 

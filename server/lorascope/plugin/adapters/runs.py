@@ -11,8 +11,9 @@ from itertools import groupby
 import torch
 from torch import Tensor
 
-from lorascope.plugin.adapters.delta_kernel import DeltaKernel
+from lorascope.plugin.adapters.delta_kernel import Runs, add_deltas
 from lorascope.plugin.adapters.shards import LayerDelta
+from lorascope.plugin.kernels.library import Library
 from lorascope.vllm_compat.layers import Matmul
 
 # A decode step has a run for each request, and its time goes to the number of calls, so it pays
@@ -26,7 +27,7 @@ Deltas = Mapping[str, LayerDelta]  # By layer.
 class Batch:
     """Which adapter each row of the current step belongs to."""
 
-    kernel: DeltaKernel | None = None  # It takes all runs in one call, so they need no sorting.
+    kernel: Library | None = None  # It takes all runs in one call, so they need no sorting.
     runs: Sequence[tuple[slice, Deltas]] = ()
     is_uniform: bool = False  # One adapter has every row.
     order: Tensor | None = None  # If set, `runs` describes the rows in this order.
@@ -80,7 +81,7 @@ class RunLayer:
             return self._apply(x, base, runs)
         return self._apply(x.reshape(-1, x.shape[-1]), base, runs).view(*x.shape[:-1], -1)
 
-    def _apply(self, x: Tensor, base: Matmul, runs: list[tuple[slice, LayerDelta]]) -> Tensor:
+    def _apply(self, x: Tensor, base: Matmul, runs: Runs) -> Tensor:
         batch = self.batch
         if batch.order is not None:
             x = x.index_select(0, batch.order)
@@ -93,7 +94,7 @@ class RunLayer:
             for rows, delta in runs:
                 for outputs, weight in delta.weights:
                     y[rows, outputs] = self.project(x[rows], weight)
-        if batch.kernel is None or not batch.kernel.add(y, x, runs):
+        if batch.kernel is None or not add_deltas(batch.kernel, y, x, runs):
             for rows, delta in runs:
                 self._add_delta(y[rows], x[rows], delta)
         return y if batch.inverse_order is None else y.index_select(0, batch.inverse_order)
@@ -114,7 +115,7 @@ class RunLayer:
             y.add_(delta.shift)
 
 
-def _scale_inputs(x: Tensor, runs: list[tuple[slice, LayerDelta]]) -> Tensor:
+def _scale_inputs(x: Tensor, runs: Runs) -> Tensor:
     x = x.clone()  # The caller may still need it as a residual.
     for rows, delta in runs:
         if delta.input_scale is not None:

@@ -20,11 +20,7 @@ from lorascope.core.naming import Naming, Part
 from lorascope.plugin.adapters.shards import Shard
 
 # A subclass with a forward pass of its own may not multiply where we intercept.
-PLAIN_FORWARDS = (
-    ColumnParallelLinear.forward,
-    RowParallelLinear.forward,
-    ReplicatedLinear.forward,
-)
+PLAIN_FORWARDS = (ColumnParallelLinear.forward, RowParallelLinear.forward, ReplicatedLinear.forward)
 # Latent attention folds this matrix into its kernels and never calls the layer when decoding.
 ABSORBED_LAYERS = ("kv_b_proj",)
 

@@ -110,13 +110,5 @@ class XComposer2Config(LlamaConfig):  # type: ignore[misc]
         super().__post_init__(**_without_dynamic_rope(others))
 
 
-CONFIG_CLASSES = {
-    config.model_type: config
-    for config in (
-        EarlyPhi3Config,
-        Phi3VConfig,
-        InternVLChatConfig,
-        MiniCPMVConfig,
-        XComposer2Config,
-    )
-}
+_CLASSES = (EarlyPhi3Config, Phi3VConfig, InternVLChatConfig, MiniCPMVConfig, XComposer2Config)
+CONFIG_CLASSES = {config.model_type: config for config in _CLASSES}

@@ -9,7 +9,7 @@ from vllm.model_executor.models.interfaces import SupportsLoRA
 
 from lorascope.plugin.models.processor import TilingInfo, register_tiling
 from lorascope.plugin.models.resampler import Resampler
-from lorascope.plugin.models.tiling import MiniCPMSlicer, SliceSettings
+from lorascope.plugin.models.tiling import MiniCPMSlicer
 from lorascope.vllm_compat import ledger
 
 
@@ -19,7 +19,7 @@ class _Slicing(TilingInfo):
 
     def new_tiler(self, settings: dict[str, Any]) -> MiniCPMSlicer:
         version = self.get_hf_config().version  # Image processors may be saved with a default.
-        return MiniCPMSlicer(SliceSettings.model_validate(settings | {"version": version}))
+        return MiniCPMSlicer.model_validate(settings | {"version": version})
 
 
 class _OwnResampler:

@@ -7,7 +7,7 @@ from vllm.model_executor.models.interfaces import SupportsLoRA
 from vllm.model_executor.models.phi3v import Phi3VForCausalLM
 
 from lorascope.plugin.models.processor import TilingInfo, register_tiling
-from lorascope.plugin.models.tiling import CropSettings, Phi3Cropper
+from lorascope.plugin.models.tiling import Phi3Cropper
 from lorascope.vllm_compat import ledger
 
 
@@ -15,7 +15,7 @@ class _Cropping(TilingInfo):
     placeholder = slot_token = "<|image|>"
 
     def new_tiler(self, settings: dict[str, Any]) -> Phi3Cropper:
-        return Phi3Cropper(CropSettings.model_validate(settings))
+        return Phi3Cropper.model_validate(settings)
 
 
 class Phi3V(Phi3VForCausalLM, SupportsLoRA):  # type: ignore[misc]

@@ -85,7 +85,6 @@ class _Processor(BaseMultiModalProcessor):  # type: ignore[misc]
 
 
 def register_tiling(info: type[TilingInfo], *models: type) -> None:
+    register = MULTIMODAL_REGISTRY.register_processor
     for model in models:
-        MULTIMODAL_REGISTRY.register_processor(_Processor, info=info, dummy_inputs=_DummyInputs)(
-            model
-        )
+        register(_Processor, info=info, dummy_inputs=_DummyInputs)(model)

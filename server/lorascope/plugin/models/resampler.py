@@ -26,13 +26,12 @@ class Resampler(nn.Module):
         index = torch.arange(patches.shape[1], device=patches.device)
         values = self.ln_kv(self.kv_proj(patches))
         half = values.shape[-1] // 2
-        positions = torch.cat([_waves(index % columns, half), _waves(index // columns, half)], -1)
+        positions = torch.cat([_sincos(index % columns, half), _sincos(index // columns, half)], -1)
         queries = self.ln_q(self.query)
         if self.pos_embed is not None:
             queries = queries + self.pos_embed
-        read = self.attn(
-            queries, values + positions.to(values.dtype), values, index < rows * columns
-        )
+        keys = values + positions.to(values.dtype)
+        read = self.attn(queries, keys, values, index < rows * columns)
         result: Tensor = self.ln_post(read) @ self.proj
         return result
 
@@ -56,7 +55,7 @@ class _CrossAttention(nn.Module):
         return result
 
 
-def _waves(positions: Tensor, width: int) -> Tensor:
+def _sincos(positions: Tensor, width: int) -> Tensor:
     steps = torch.arange(width // 2, device=positions.device, dtype=torch.float32)
     angles = positions[..., None] / 10_000 ** (steps / (width // 2))
     return torch.cat([angles.sin(), angles.cos()], -1)

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, ClassVar, Protocol
 
 import numpy as np
 import torch
@@ -27,7 +27,9 @@ class Tiler(Protocol):
     def features(self, image: Image.Image) -> dict[str, Any]: ...
 
 
-class SliceSettings(BaseModel):
+class MiniCPMSlicer(BaseModel):
+    """An overview of the whole image, then a grid of slices with about as many pixels each."""
+
     max_slice_nums: int = Field(9, gt=0)
     scale_resolution: int = 448
     patch_size: int = 14
@@ -35,24 +37,17 @@ class SliceSettings(BaseModel):
     slice_mode: bool = True
     version: float
 
-
-@dataclass(frozen=True)
-class MiniCPMSlicer:
-    """An overview of the whole image, then a grid of slices with about as many pixels each."""
-
-    settings: SliceSettings
-
     def costliest_size(self) -> Size:
-        side = self.settings.scale_resolution
-        return side, side * self.settings.max_slice_nums
+        side = self.scale_resolution
+        return side, side * self.max_slice_nums
 
     def expansion(self, size: Size) -> str:
-        slots = "<unk>" * self.settings.query_num
+        slots = "<unk>" * self.query_num
         overview = f"<image>{slots}</image>"
         if (grid := self._grid(size)) is None:
             return overview
         columns, rows = grid
-        if self.settings.version >= 2.6:
+        if self.version >= 2.6:
             return overview + "\n".join([f"<slice>{slots}</slice>" * columns] * rows)
         return overview + "<slice>" + "\n".join([overview * columns] * rows) + "</slice>"
 
@@ -65,45 +60,41 @@ class MiniCPMSlicer:
             width, height = self._rescaled(*cell)
             whole = image.resize((width * columns, height * rows), Image.Resampling.BICUBIC)
             tensors += _tiles(_normalized(whole), (width, height))
-        patch = self.settings.patch_size
+        patch = self.patch_size
         sizes = torch.tensor([tensor.shape[1:] for tensor in tensors]) // patch
-        if self.settings.version >= 2.5:  # These towers take the patches in one long row.
+        if self.version >= 2.5:  # These towers take the patches in one long row.
             tensors = [torch.cat(torch.split(tensor, patch, 1), dim=2) for tensor in tensors]
         return {"pixel_values": [tensor.contiguous() for tensor in tensors], "tgt_sizes": sizes}
 
     def _grid(self, size: Size) -> Size | None:
         """Among the grids with about the right area, the one closest to the image's shape."""
-        (width, height), most = size, self.settings.max_slice_nums
-        ideal = min(math.ceil(width * height / self.settings.scale_resolution**2), most)
-        if ideal <= 1 or not self.settings.slice_mode:
+        (width, height), most = size, self.max_slice_nums
+        ideal = min(math.ceil(width * height / self.scale_resolution**2), most)
+        if ideal <= 1 or not self.slice_mode:
             return None
         counts = range(max(ideal - 1, 2), min(ideal + 1, most) + 1)
         grids = [(c, n // c) for n in counts for c in range(1, n + 1) if n % c == 0]
         return min(grids, key=lambda g: abs(math.log(width / height) - math.log(g[0] / g[1])))
 
     def _rescaled(self, width: int, height: int) -> Size:
-        ratio, patch = width / height, self.settings.patch_size
-        height = int(self.settings.scale_resolution / math.sqrt(ratio))
+        ratio, patch = width / height, self.patch_size
+        height = int(self.scale_resolution / math.sqrt(ratio))
         width = int(height * ratio)
         return max(round(width / patch), 1) * patch, max(round(height / patch), 1) * patch
 
 
-class CropSettings(BaseModel):
+class Phi3Cropper(BaseModel):
+    """An overview, then the largest grid of square crops that the image's shape allows."""
+
+    SIDE: ClassVar[int] = 336
+    SIDE_TOKENS: ClassVar[int] = 12
+
     num_crops: int = Field(16, gt=0)
     image_mean: Sequence[float] = CLIP_MEAN
     image_std: Sequence[float] = CLIP_STD
 
-
-@dataclass(frozen=True)
-class Phi3Cropper:
-    """An overview, then the largest grid of square crops that the image's shape allows."""
-
-    settings: CropSettings
-    SIDE = 336
-    SIDE_TOKENS = 12
-
     def costliest_size(self) -> Size:
-        return self.SIDE, self.SIDE * self.settings.num_crops
+        return self.SIDE, self.SIDE * self.num_crops
 
     def expansion(self, size: Size) -> str:
         columns, rows = (math.ceil(side / self.SIDE) for side in self._scaled(size))
@@ -116,7 +107,7 @@ class Phi3Cropper:
         wide = wide.resize(self._scaled(wide.size), Image.Resampling.BILINEAR)
         gap = -wide.height % self.SIDE
         wide = ImageOps.expand(wide, (0, gap // 2, 0, gap - gap // 2), "white")
-        whole = _normalized(wide, self.settings.image_mean, self.settings.image_std)
+        whole = _normalized(wide, self.image_mean, self.image_std)
         whole = whole.mT if is_tall else whole
         crop = (self.SIDE, self.SIDE)
         overview = interpolate(whole[None], crop, mode="bicubic")[0]
@@ -126,7 +117,7 @@ class Phi3Cropper:
         }
 
     def _scaled(self, size: Size) -> Size:
-        ratio, most = max(size) / min(size), self.settings.num_crops
+        ratio, most = max(size) / min(size), self.num_crops
         long = self.SIDE * max(n for n in range(1, most + 1) if n * math.ceil(n / ratio) <= most)
         short = max(int(long / ratio), 1)
         return (short, long) if size[0] < size[1] else (long, short)
