@@ -67,9 +67,8 @@ class Metrics:
         gauge("image_cache_bytes", "Prepared images held.", lambda: images.cache.size)
         gauge("adapters", "Adapters in service.", lambda: len(self._adapters))
         gauge("refused_adapters", "Folders whose content is refused.", lambda: len(refused))
-        self._own_text = cached(TTLCache(1, REUSE_SECONDS))(
-            partial(generate_latest, self._registry)
-        )
+        render = partial(generate_latest, self._registry)
+        self._own_text = cached(TTLCache(1, REUSE_SECONDS))(render)
 
     def exposition(self) -> bytes:
         return generate_latest() + self._own_text()

@@ -11,6 +11,7 @@ from urllib.parse import quote
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 
 from lorascope.adapters.folders import AdapterFolders
+from lorascope.api.errors import RECORD
 from lorascope.api.metrics import Metrics
 from lorascope.api.record import RequestRecord
 from lorascope.api.transport import Channel
@@ -143,8 +144,9 @@ class Routes:
             body, request = await _read(channel, partial(_with_core, kind))
             resize(request.sequences)
             async with self.pipeline.answer(request) as reply:
-                _note(channel.record, reply)
-                timed = replace(reply, outputs=self.metrics.timed(reply.outputs, channel.record))
+                record: RequestRecord = channel.scope[RECORD]
+                _note(record, reply)
+                timed = replace(reply, outputs=self.metrics.timed(reply.outputs, record))
                 headers = _headers(body, reply.prompts[0])
                 if body.stream:
                     are_named = kind is ResponsesRequest

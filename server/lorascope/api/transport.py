@@ -9,8 +9,7 @@ from typing import Any
 
 from starlette.types import Receive, Scope, Send
 
-from lorascope.api.errors import RECORD, report
-from lorascope.api.record import RequestRecord
+from lorascope.api.errors import report
 from lorascope.core.errors import BodyTooLargeError, LorascopeError, NotReadyError, SlowUploadError
 from lorascope.core.in_flight import BytesInFlight, Claim
 from lorascope.core.units import MIB, format_bytes
@@ -60,11 +59,6 @@ class Channel:
         self._receive, self._send, self._claim = receive, send, claim
         self._has_body = asyncio.Event()
         self.has_begun = self._is_answered = self._is_quiet = False
-
-    @property
-    def record(self) -> RequestRecord:
-        record: RequestRecord = self.scope[RECORD]
-        return record
 
     async def until_left(self) -> None:
         await self._has_body.wait()

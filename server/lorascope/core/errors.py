@@ -144,9 +144,12 @@ def quoted(value: object) -> str:
     return text if len(text) <= SHOWN_CHARACTERS else text[:SHOWN_CHARACTERS] + "..."
 
 
-def first_fault(error: Any) -> str:
+def first_fault(error: Any, known_keys: Iterable[str] = ()) -> str:
     """A pydantic `ValidationError` in a file, as `key cannot be value: rule`."""
     fault = error.errors()[0]
+    if fault["type"] == "extra_forbidden":
+        key = ".".join(map(str, fault["loc"]))
+        return f"there is no key {quoted(key)}.{did_you_mean(key, known_keys)}"
     key = ".".join(step for step in fault["loc"] if isinstance(step, str) and step != "[key]")
     return f"{key} cannot be {quoted(fault['input'])}: {fault['msg'].lower()}."
 

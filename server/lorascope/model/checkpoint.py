@@ -29,12 +29,9 @@ class Checkpoint:
         self.folder = location.fetch(SMALL_FILES)
         self.config = read_json(self.folder / "config.json")
         if not self.config:
-            is_adapter = (self.folder / "adapter_config.json").exists()
-            remedy = (
-                "it is an adapter, so serve its base model with --lora-modules NAME=PATH"
-                if is_adapter
-                else "give a model in the Hugging Face layout"
-            )
+            remedy = "give a model in the Hugging Face layout"
+            if (self.folder / "adapter_config.json").exists():
+                remedy = "it is an adapter, so serve its base model with --lora-modules NAME=PATH"
             raise UnreadableFileError(f"{location.name} has no config.json: {remedy}.")
         self.prompt_files = PromptFiles.read(self.folder)
 

@@ -87,10 +87,8 @@ class PromptStyle:
         """This style, changed wherever the adapter's files differ from the model's."""
         _token_ids(own.added_tokens, self.tokenizer)
         end_ids = own.end_token_ids - self.files.end_token_ids
-        if unknown := [str(token) for token in end_ids if not 0 <= token < len(self.tokenizer)]:
-            raise TemplateError(
-                f"The end token ids {first_few(unknown)} are not in the vocabulary."
-            )
+        if absent := [str(token) for token in end_ids if not 0 <= token < len(self.tokenizer)]:
+            raise TemplateError(f"The end token ids {first_few(absent)} are not in the vocabulary.")
         variables = _variables(self.tokenizer, self.files)
         if own.end_token and own.end_token != self.files.end_token:
             variables["eos_token"] = own.end_token

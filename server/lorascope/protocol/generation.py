@@ -32,9 +32,9 @@ TokenCount = Annotated[int, Field(ge=1, lt=2**31)]
 TopLogprobs = Annotated[int, Field(ge=0, le=MAX_TOP_LOGPROBS)]
 Penalty = Annotated[float, Field(ge=-2, le=2)]
 Probability = Annotated[float, Field(ge=0, le=1)]
-Phrases = Annotated[
-    list[Annotated[str, Field(max_length=MAX_STOP_LENGTH)]], Field(max_length=MAX_STOPS)
-]
+Bias = Annotated[float, Field(ge=-100, le=100)]
+Phrase = Annotated[str, Field(max_length=MAX_STOP_LENGTH)]
+Phrases = Annotated[list[Phrase], Field(max_length=MAX_STOPS)]
 
 # Each of these could rule out every token that a grammar allows.
 AGAINST_GRAMMARS = ("min_tokens", "ignore_eos", "allowed_token_ids", "bad_words", "use_beam_search")
@@ -110,9 +110,7 @@ class GenerationRequest(Body):
     model's."""
     seed: int | None = Field(None, ge=-(2**63), lt=2**63 - MAX_CHOICES)
     """Seeds the sampling, and each further choice uses the next number. -1 means no seed."""
-    logit_bias: dict[TokenId, Annotated[float, Field(ge=-100, le=100)]] = Field(
-        {}, max_length=MAX_LISTED_TOKENS
-    )
+    logit_bias: dict[TokenId, Bias] = Field({}, max_length=MAX_LISTED_TOKENS)
     """For each token id, a number that is added to its logit."""
     allowed_token_ids: list[TokenId] = Field([], max_length=MAX_LISTED_TOKENS)
     """The only tokens that the answer may use. An empty list allows all."""

@@ -30,15 +30,12 @@ class Function(Body):
     """If true, a keyword that cannot be enforced is a 400 where a grammar dictates the call.
     Otherwise it is skipped."""
 
-    def to_core(self) -> Tool:
-        return Tool(self.name, self.description, self.parameters, self.strict)
-
 
 def tool_use(
     functions: Sequence[Function], mode: Mode, only: Sequence[str] | None, is_parallel: bool
 ) -> ToolUse:
     """`only` names the functions that the answer may call, unless all may be."""
-    tools = {function.name: function.to_core() for function in functions}
+    tools = {f.name: Tool(f.name, f.description, f.parameters, f.strict) for f in functions}
     if len(tools) < len(functions):
         raise RequestError("Two tools have the same name: rename one.", "tools")
     if len(json.dumps([vars(tool) for tool in tools.values()])) > MAX_TOOLS_BYTES:

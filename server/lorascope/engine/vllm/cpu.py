@@ -44,11 +44,6 @@ def has_native_bfloat16(cpuinfo: Path = Path("/proc/cpuinfo")) -> bool:
     return not NATIVE_BFLOAT16_FLAGS.isdisjoint(_read(cpuinfo).split())
 
 
-def prefers_float32(float32_bytes: int, free: int) -> bool:
-    """A CPU without bfloat16 instructions emulates them, at a fraction of its float32 speed."""
-    return not has_native_bfloat16() and float32_bytes <= free / 2
-
-
 def _siblings(cpu: int) -> str:
     return _read(Path(f"/sys/devices/system/cpu/cpu{cpu}/topology/thread_siblings")) or str(cpu)
 

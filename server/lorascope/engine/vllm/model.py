@@ -107,7 +107,8 @@ def _cpu_dtype(
         return flags.dtype
     if flags.quantization or packed:
         return "bfloat16"  # Their kernels are slow in half precision, or lack it.
-    if cpu.prefers_float32(weight_bytes(tensors, 4), cpu.free_memory()):
+    # A CPU without bfloat16 instructions emulates them, at a fraction of its float32 speed.
+    if not cpu.has_native_bfloat16() and weight_bytes(tensors, 4) <= cpu.free_memory() / 2:
         log.info("This CPU has no bfloat16 instructions, so float32 is faster: using it.")
         return "float32"
     return "auto"

@@ -77,16 +77,8 @@ def _read(file: Path, default_parent: str | None) -> Family:
     try:
         family = Family.model_validate(inherited | {"name": file.stem} | own)
     except ValidationError as error:
-        raise StartupError(f"In {file}, {_fault(error)}") from error
+        raise StartupError(f"In {file}, {first_fault(error, Family.model_fields)}") from error
     modules = dict(inherited.get("modules", {}))
     for part, prefixes in family.modules.items():
         modules[part] = tuple(dict.fromkeys([*modules.get(part, ()), *prefixes]))
     return family.model_copy(update={"modules": modules})
-
-
-def _fault(error: ValidationError) -> str:
-    fault = error.errors()[0]
-    if fault["type"] != "extra_forbidden":
-        return first_fault(error)
-    key = ".".join(map(str, fault["loc"]))
-    return f"there is no key {quoted(key)}.{did_you_mean(key, Family.model_fields)}"

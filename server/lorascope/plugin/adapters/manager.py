@@ -18,10 +18,8 @@ class AdapterManager:
     """Any error inside a step ends the engine. So an adapter is checked and mapped into memory
     when it is registered, and moving it into a slot later needs no file and cannot fail."""
 
-    def __init__(
-        self, vllm_config: VllmConfig, device: torch.device, library: Library | None
-    ) -> None:
-        self._config, self._options = vllm_config, PluginOptions.of(vllm_config)
+    def __init__(self, config: VllmConfig, device: torch.device, library: Library | None) -> None:
+        self._config, self._options = config, PluginOptions.of(config)
         self._device, self._library = device, library
         self._registered: dict[int, Placement] = {}
         self._occupants: list[int | None] = [None] * self._options.slots

@@ -68,7 +68,8 @@ class MergedReference:
         log.info("Serving the merged weights.")
         whole = self._scores(str(self.merged.folder), answers)
         base = scores_of(base_answers)
-        if {"chat template", "image size"}.intersection(self.subject.style.own):
+        has_base_prompts = {"chat template", "image size"}.isdisjoint(self.subject.style.own)
+        if not has_base_prompts:
             log.info("Serving the base model with the adapter's prompts.")
             base = self._scores(self.subject.settings.model, answers)
         parts = [part for part in Part if part in map(self._part_of, self.changed)]
