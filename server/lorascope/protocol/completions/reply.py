@@ -52,8 +52,7 @@ async def completion(reply: Reply, request: CompletionRequest) -> TextCompletion
 
 def chunks(reply: Reply, request: CompletionRequest) -> AsyncIterator[replies.Event]:
     envelope, writer = replies.envelope(reply, "cmpl", "text_completion"), _Writer(reply, request)
-    bodies = ({"choices": [await writer.choice(output)]} async for output in reply.outputs)
-    return replies.enveloped(bodies, envelope, reply.usage, request.stream_options)
+    return replies.enveloped(writer.bodies(), envelope, reply.usage, request.stream_options)
 
 
 class _Offset:
@@ -74,6 +73,10 @@ class _Writer:
         self._reply = reply
         self._request = request
         self._offsets: dict[int, _Offset] = {}  # Each choice that has begun has one.
+
+    async def bodies(self) -> AsyncIterator[replies.Event]:
+        async for output in self._reply.outputs:
+            yield {"choices": [await self.choice(output)]}
 
     async def choice(self, output: Output) -> TextChoice:
         request, prompt = self._request, self._reply.prompts[output.index // self._request.n]
