@@ -11,6 +11,7 @@ from transformers import CLIPVisionConfig
 from transformers.models.clip.modeling_clip import CLIPVisionEmbeddings
 
 from lorascope.cli.main import main
+from tests.support.adapter_files import write_lora
 from tests.support.packing import AUTO_GPTQ_FILE, change_json, write_packed
 
 
@@ -28,6 +29,25 @@ def test_a_model_that_can_be_served(model, capsys):
     assert report["memory_bytes"]["cache"] == 2**29
     assert main(["check", str(model)]) == 0
     assert "GPTQ, 4 bits" in capsys.readouterr().out
+
+
+def test_an_adapter_is_judged_under_the_flags_of_serve(model, tmp_path, capsys):
+    adapter = str(write_lora(tmp_path / "adapter"))
+    assert main(["check", str(model), adapter, "--max-model-len", "4096"]) == 0
+    for flag, code, cause in [
+        ("--max-lora-rank=1", 1, "Its rank is 2, and the limit is 1"),
+        ("--max-modl-len=1", 2, "Did you mean '--max-model-len'"),
+    ]:
+        capsys.readouterr()
+        assert main(["check", str(model), adapter, flag]) == code
+        assert cause in "".join(capsys.readouterr())
+
+
+def test_an_adapter_can_be_checked_where_the_model_cannot_run(model, tmp_path, capsys):
+    words = ["--kv-cache-gib", "0.000001", "--dtype", "float32"]
+    assert main(["check", str(model), *words]) == 1
+    assert "remove --dtype" in capsys.readouterr().out
+    assert main(["check", str(model), str(write_lora(tmp_path / "adapter")), *words]) == 0
 
 
 def test_a_model_that_cannot_fit(model, capsys):

@@ -1,18 +1,15 @@
 """On a vLLM that has changed under a patch, the real server refuses to start and says which."""
 
-import json
 import re
-from pathlib import Path
 
 import pytest
 import vllm
 
 from lorascope.vllm_compat.probes import PROBES
 from tests.support.adapter_files import write_lora
-from tests.support.server import START_SECONDS, VLLM_PRELOADS_TCMALLOC, starting
+from tests.support.server import START_SECONDS, VLLM_PRELOADS_TCMALLOC, on_edited_vllm, starting
 from tests.support.tiny_families import TINY
 
-OTHER_VLLM = Path(__file__).parents[1] / "support/other_vllm"
 RUNNER = "vllm.v1.worker.gpu_model_runner"
 
 
@@ -107,7 +104,7 @@ BEHAVIOUR_CHANGED = {
 
 
 def patches_named_in_the_refusal(edits, *arguments):
-    changes = {"PYTHONPATH": str(OTHER_VLLM), "EDITS_TO_VLLM": json.dumps(edits)}
+    changes = on_edited_vllm(edits)
     with starting(*arguments, "--dtype", "float32", "--max-model-len", 2048, **changes) as server:
         server.await_line(r"(?m)^lorascope: |Lorascope is ready|Traceback", may_exit=True)
         assert "Lorascope is ready" not in server.log.read_text()

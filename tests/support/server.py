@@ -1,5 +1,6 @@
 """The real daemon, started as a user would start it, and a client for it."""
 
+import json
 import os
 import re
 import socket
@@ -25,6 +26,12 @@ VLLM_PRELOADS_TCMALLOC = any(Path(find_spec("vllm").origin).parent.glob("libs/li
 
 def bearer(key):
     return {"authorization": f"Bearer {key}"}
+
+
+def on_edited_vllm(edits):
+    """The environment for tests/support/other_vllm."""
+    folder = Path(__file__).with_name("other_vllm")
+    return {"PYTHONPATH": str(folder), "EDITS_TO_VLLM": json.dumps(edits)}
 
 
 def error_of(response):

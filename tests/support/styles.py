@@ -1,5 +1,7 @@
 """Prompts, built without an engine."""
 
+from transformers import AutoTokenizer
+
 from lorascope.core.request import Chat, ImageRef, Message, Stopping
 from lorascope.generation.answer import AnswerReader
 from lorascope.generation.job import Job
@@ -15,7 +17,10 @@ IMAGE = ImageRef("", "auto", "image")
 def style_of(folder, family=None, template=None):
     checkpoint = Checkpoint(Location(str(folder)))
     family = choose_family(checkpoint.config, family, template)
-    tokenizer = load_tokenizer(checkpoint.folder, family.tokenizer)
+    if family.tokenizer == "auto":
+        tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
+    else:
+        tokenizer = load_tokenizer(checkpoint.folder, family.tokenizer)
     return PromptStyle.of_model(family, checkpoint.prompt_files, tokenizer, family.placeholder)
 
 

@@ -8,9 +8,10 @@ import pytest
 from lorascope.engine.vllm.prespawn import PrespawnedProcess
 
 
-def config(data_parallel_size=1, numa_bind=False, mm_tensor_ipc="direct_rpc"):
+def config(mm_tensor_ipc="direct_rpc", **parallel):
+    usual = {"data_parallel_size": 1, "data_parallel_backend": "mp", "numa_bind": False}
     return SimpleNamespace(
-        parallel_config=SimpleNamespace(data_parallel_size=data_parallel_size, numa_bind=numa_bind),
+        parallel_config=SimpleNamespace(**usual | parallel),
         model_config=SimpleNamespace(
             multimodal_config=SimpleNamespace(mm_tensor_ipc=mm_tensor_ipc)
         ),
@@ -27,7 +28,12 @@ def early(monkeypatch):
 
 def test_it_suits_only_a_set_up_that_can_be_applied_late(early):
     assert early.suits(config())
-    for changed in ({"data_parallel_size": 2}, {"numa_bind": True}, {"mm_tensor_ipc": "torch_shm"}):
+    for changed in (
+        {"data_parallel_size": 2},
+        {"data_parallel_backend": "ray"},
+        {"numa_bind": True},
+        {"mm_tensor_ipc": "torch_shm"},
+    ):
         assert not early.suits(config(**changed))
 
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from sentencepiece import SentencePieceProcessor, sentencepiece_model_pb2
 from tokenizers import AddedToken
-from transformers import AutoTokenizer, PreTrainedTokenizer, Qwen2Tokenizer, TokenizersBackend
+from transformers import PreTrainedTokenizer, Qwen2Tokenizer, TokenizersBackend
 
 from lorascope.core.errors import UnreadableFileError
 
@@ -19,15 +19,13 @@ UNLISTED_MARKERS = ("[UNUSED_TOKEN_145]", "[UNUSED_TOKEN_146]")
 
 
 def load_tokenizer(folder: Path, kind: str) -> Any:
-    """`kind` is "auto", or the file to prefer: "json" or "sentencepiece"."""
+    """`kind` is the file to prefer: "json" or "sentencepiece"."""
     loaders = {
         "json": ("tokenizer.json", TokenizersBackend),
         "sentencepiece": ("tokenizer.model", SentencePieceTokenizer),
         "merges": ("merges.txt", Qwen2Tokenizer),
     }
     try:
-        if kind == "auto":
-            return AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
         for file, loader in [loaders[kind], *loaders.values()]:
             if (folder / file).exists():
                 return loader.from_pretrained(folder)

@@ -1,4 +1,4 @@
-"""What we use of vLLM's objects. mypy holds our code to these, and a test holds vLLM to them."""
+"""What we use of vLLM's objects. mypy holds our code to these."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Protocol
@@ -37,8 +37,13 @@ class EngineArgs(Protocol):
     def create_engine_config(self, usage_context: object, headless: bool) -> "VllmConfig": ...
 
 
+class ImageLimits(Protocol):
+    width: int | None
+    height: int | None
+
+
 class MultiModalConfig(Protocol):
-    limit_per_prompt: Mapping[str, object]
+    limit_per_prompt: Mapping[str, ImageLimits]
     mm_processor_cache_gb: float
     mm_tensor_ipc: str
 

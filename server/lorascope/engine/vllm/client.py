@@ -122,6 +122,8 @@ class VllmEngine:
                 priority=request.priority,
             )
         self._queues.add(queue)
+        if self._halted_for:  # While the request was on its way.
+            raise EngineError(self._halted_for)
         return _read(queue, request)
 
     async def abort(self, request_id: str) -> None:
@@ -199,7 +201,9 @@ def worker_node(config: VllmConfig) -> Iterator[Callable[[], None]]:
 def _starting() -> Iterator[None]:
     try:
         yield
-    except RuntimeError as error:
+    except Exception as error:
+        if type(error) not in (RuntimeError, Exception):  # What vLLM raises for a failed process.
+            raise
         cause = read_failure_note() or "The engine failed to start: vLLM's log above says why."
         raise StartupError(cause) from error
 

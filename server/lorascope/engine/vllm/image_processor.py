@@ -77,5 +77,5 @@ def _tensors(nested: object) -> list[Tensor]:
 def _budgeted_size(model_config: ModelConfig) -> tuple[int, int] | None:
     """The width and height in --limit-mm-per-prompt. One of them stands for both."""
     limits = (images := model_config.multimodal_config) and images.limit_per_prompt.get("image")
-    sides = [side for name in ("width", "height") if (side := getattr(limits, name, None))]
+    sides = list(filter(None, [limits.width, limits.height])) if limits else []
     return (sides[0], sides[-1]) if sides else None

@@ -15,7 +15,10 @@ from lorascope.engine.vllm.environment import importing
 if TYPE_CHECKING:  # This module is imported before torch is.
     from lorascope.vllm_compat.protocols import VllmConfig
 
-IMPORTED_EARLY = ("vllm.v1.engine.core", "vllm.v1.worker.gpu_worker", "lorascope.plugin.worker")
+IMPORTED_EARLY = (
+    *("vllm.v1.engine.core", "vllm.v1.worker.gpu_worker"),
+    *("lorascope.plugin.scheduler", "lorascope.plugin.worker"),
+)
 
 
 class PrespawnedProcess(SpawnProcess):
@@ -39,9 +42,9 @@ class PrespawnedProcess(SpawnProcess):
         return (
             self.is_alive()
             and _fixed_at_the_start() == self._fixed
-            and parallel.data_parallel_size == 1
+            and (parallel.data_parallel_size, parallel.data_parallel_backend) == (1, "mp")
             and not parallel.numa_bind
-            and getattr(images, "mm_tensor_ipc", None) != "torch_shm"
+            and not (images and images.mm_tensor_ipc == "torch_shm")
         )
 
     def assign(
