@@ -43,6 +43,14 @@ def test_an_adapter_is_judged_under_the_flags_of_serve(model, tmp_path, capsys):
         assert cause in "".join(capsys.readouterr())
 
 
+def test_a_refused_adapter_among_several_is_named(model, tmp_path, capsys):
+    modules = [
+        f"{name}={write_lora(tmp_path / name, r=r)}" for name, r in (("low", 2), ("high", 4))
+    ]
+    assert main(["check", str(model), "--max-lora-rank=2", "--lora-modules", *modules]) == 1
+    assert "Refused the adapter 'high'. Its rank is 4" in capsys.readouterr().out
+
+
 def test_an_adapter_can_be_checked_where_the_model_cannot_run(model, tmp_path, capsys):
     words = ["--kv-cache-gib", "0.000001", "--dtype", "float32"]
     assert main(["check", str(model), *words]) == 1

@@ -131,6 +131,12 @@ class AdapterCopyError(AdapterRefusedError):
     """The disk or the volume failed, so a later try may succeed."""
 
 
+def refusals_of(error: AdapterRefusedError | CannotRunError) -> list[str]:
+    """For a command that was given one adapter, so that no reason needs its name."""
+    cause = error.__cause__
+    return list((cause if isinstance(cause, AdapterRefusedError) else error).reasons)
+
+
 def public_message(error: Exception) -> str:
     """What a client may be told. Any other exception could hold anything."""
     is_ours = isinstance(error, LorascopeError)

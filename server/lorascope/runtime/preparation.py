@@ -77,6 +77,4 @@ def refusal_stops_the_start(name: str) -> Iterator[None]:
     try:
         yield
     except AdapterRefusedError as error:
-        refusal = CannotRunError(f"Refused the adapter {name!r}. {error}")
-        refusal.reasons = error.reasons
-        raise refusal from error
+        raise CannotRunError(f"Refused the adapter {name!r}. {error}") from error

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from lorascope.config.settings import LoraModule, Settings
-from lorascope.core.errors import CannotRunError
+from lorascope.core.errors import CannotRunError, refusals_of
 from lorascope.runtime.preparation import Preparation
 from lorascope.runtime.status import Status
 
@@ -39,7 +39,7 @@ def check_adapter(settings: Settings, scratch: Path, source: str) -> dict[str, A
     try:
         [adapter] = prepared.adapters.named.values()
     except CannotRunError as error:
-        return report | {"servable": False, "refusals": list(error.reasons)}
+        return report | {"servable": False, "refusals": refusals_of(error)}
     return report | {
         "servable": True,
         "refusals": [],
