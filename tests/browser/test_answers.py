@@ -99,9 +99,9 @@ def test_the_settings_reach_the_engine(tab, engine):
     with tab.page.expect_request("**/completions") as sent:
         tab.ask()
     expect(tab.progress).to_have_text("3 answered")
-    prompt, sent = engine.submitted[0].prompt, engine.submitted[0]
-    assert (sent.stopping.max_tokens, sent.sampling.temperature) == (7, 0.35)
-    assert re.search("system.*Be brief.*user", prompt.text, re.DOTALL | re.IGNORECASE)
+    [request, *_] = engine.submitted
+    assert (request.stopping.max_tokens, request.sampling.temperature) == (7, 0.35)
+    assert re.search("system.*Be brief.*user", request.prompt.text, re.DOTALL | re.IGNORECASE)
     assert sent.value.post_data_json["messages"][1]["content"][0]["image_url"]["detail"] == "low"
 
 

@@ -77,5 +77,6 @@ def test_vllms_configuration_has_all_that_the_protocols_say(tiny_model, tmp_path
 
 def test_a_stock_engine_in_this_environment_never_imports_us(tiny_model):
     assert [each.group for each in distribution("lorascope").entry_points] == ["console_scripts"]
-    environment = {name: value for name, value in os.environ.items() if name != "VLLM_PLUGINS"}
+    # Tests that plan an engine in this process leave our logging config in its variables.
+    environment = {k: v for k, v in os.environ.items() if not k.startswith("VLLM_")}
     subprocess.run([sys.executable, "-c", STOCK_ENGINE, tiny_model], env=environment, check=True)
