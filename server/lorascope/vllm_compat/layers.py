@@ -80,12 +80,10 @@ def use_cpu_linear(kernel_for: Callable[[Tensor], Callable[..., Tensor] | None])
 
 
 def encode_tile_by_tile(model: nn.Module) -> None:
-    for module in TOWER_LAYERS:
-        if find_spec(module) is None:
-            raise ledger.TILE_BY_TILE.miss(f"{module} is missing")
-    imported = (
-        f"{module}:{name}" for module, name in TOWER_LAYERS.items() if module in sys.modules
-    )
+    for path in TOWER_LAYERS:
+        if find_spec(path) is None:
+            raise ledger.TILE_BY_TILE.miss(f"{path} is missing")
+    imported = (f"{path}:{name}" for path, name in TOWER_LAYERS.items() if path in sys.modules)
     classes = set(map(ledger.TILE_BY_TILE.find, imported))
     for module in model.modules():
         if type(module) in classes:

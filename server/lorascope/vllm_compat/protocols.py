@@ -258,3 +258,9 @@ class PackedLayerConfig(Protocol):
     partition_weight_shape: tuple[int, int]
     weight_type: object
     group_size: int
+
+
+class PackedParameter(Protocol):
+    data: Tensor
+    packed_dim: int
+    output_dim: int

@@ -77,7 +77,7 @@ def find_unused(model: nn.Module, naming: Naming) -> Callable[[str], bool]:
     return is_unused
 
 
-def _vocabulary_shard(module: Any, part: Part) -> Shard | None:
+def _vocabulary_shard(module: nn.Module, part: Part) -> Shard | None:
     if not isinstance(module, VocabParallelEmbedding):
         return None
     vocabulary, hidden = module.org_vocab_size, module.embedding_dim

@@ -1,7 +1,5 @@
 """4-bit matrices on a CPU without AVX-512, through torch's own kernel. vLLM's needs it."""
 
-from typing import Any
-
 import torch
 from torch import Tensor, nn
 from vllm.model_executor.kernels.linear import MPLinearKernel
@@ -10,7 +8,7 @@ from vllm.model_executor.layers.quantization.utils.quant_utils import (
 )
 from vllm.scalar_type import scalar_types
 
-from lorascope.vllm_compat.protocols import PackedLayerConfig
+from lorascope.vllm_compat.protocols import PackedLayerConfig, PackedParameter
 
 GROUP_SIZES = (256, 128, 64, 32)
 MIDDLE = 8  # The kernel computes (q - 8) * scale + offset.
@@ -51,7 +49,7 @@ class TorchFourBitKernel(MPLinearKernel):  # type: ignore[misc]
         y = y.to(x.dtype).view(*x.shape[:-1], -1)
         return y if bias is None else y + bias
 
-    def _unpacked(self, parameter: Any) -> Tensor:
+    def _unpacked(self, parameter: PackedParameter) -> Tensor:
         """With a row for each output, however the format has laid it out."""
         values: Tensor = unpack_quantized_values_into_int32(
             parameter.data, self.config.weight_type, parameter.packed_dim

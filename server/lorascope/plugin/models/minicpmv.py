@@ -1,5 +1,6 @@
 """MiniCPM-V 2, 2.5 and 2.6, with our slicer and our resampler."""
 
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
@@ -27,7 +28,7 @@ class _OwnResampler:
     version: tuple[int, int]
 
     @ledger.MINICPM_RESAMPLER.override
-    def init_resampler(self, embed_dim: int, vision_dim: int, **_: Any) -> nn.Module:
+    def init_resampler(self, embed_dim: int, vision_dim: int, **_: object) -> nn.Module:
         return Resampler(self.config.query_num, embed_dim, vision_dim, self.version == (2, 0))
 
 
@@ -35,7 +36,7 @@ class MiniCPMV20(_OwnResampler, minicpmv.MiniCPMV2_0, SupportsLoRA):  # type: ig
     packed_modules_mapping = minicpmv.MiniCPMV2_5.packed_modules_mapping
 
     @ledger.MINICPM2_TOWER.override
-    def init_vision_module(self, config: Any, *_: Any, **__: Any) -> Any:
+    def init_vision_module(self, config: Any, *_: object, **__: object) -> Any:
         import timm
 
         tower = timm.create_model(config.vision_encoder, num_classes=0, dynamic_img_size=True)
@@ -45,7 +46,7 @@ class MiniCPMV20(_OwnResampler, minicpmv.MiniCPMV2_0, SupportsLoRA):  # type: ig
         return tower
 
     @ledger.MINICPM2_FEATURES.override
-    def get_vision_hidden_states(self, data: Any) -> Tensor:
+    def get_vision_hidden_states(self, data: Mapping[str, Sequence[Tensor]]) -> Tensor:
         features = []
         for pixels, size in zip(data["pixel_values"], data["tgt_sizes"], strict=True):
             patches = self.vpm.forward_features(pixels[None])[:, self.vpm.num_prefix_tokens :]

@@ -1,5 +1,6 @@
 """Phi-3-vision and Phi-3.5-vision, with our cropper and with adapters."""
 
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from torch import Tensor
@@ -20,7 +21,7 @@ class _Cropping(TilingInfo):
 
 class Phi3V(Phi3VForCausalLM, SupportsLoRA):  # type: ignore[misc]
     @ledger.PHI3V_IMAGES.override
-    def _process_image_input(self, image_input: Any) -> list[Tensor]:
+    def _process_image_input(self, image_input: Mapping[str, Sequence[Tensor]]) -> list[Tensor]:
         """One image at a time, so that none needs blank crops to match the others."""
         images = zip(image_input["pixel_values"], image_input["image_sizes"], strict=True)
         return [self.vision_embed_tokens(crops[None], size[None])[0] for crops, size in images]

@@ -45,7 +45,7 @@ class _DummyInputs(BaseDummyInputsBuilder):  # type: ignore[misc]
         return str(self.info.placeholder * mm_counts.get("image", 0))
 
     def get_dummy_mm_data(
-        self, seq_len: int, mm_counts: Mapping[str, int], mm_options: Any
+        self, seq_len: int, mm_counts: Mapping[str, int], mm_options: Mapping[str, object]
     ) -> dict[str, Any]:
         width, height = self.info.tiler({}).costliest_size()
         count = mm_counts.get("image", 0)
@@ -71,11 +71,11 @@ class _Processor(BaseMultiModalProcessor):  # type: ignore[misc]
 
     def _get_prompt_updates(
         self, mm_items: Any, hf_processor_mm_kwargs: Mapping[str, Any], out_mm_kwargs: Any
-    ) -> list[Any]:
+    ) -> list[object]:
         tiler, tokenizer = self.info.tiler(hf_processor_mm_kwargs), self.info.get_tokenizer()
         slot = tokenizer.convert_tokens_to_ids(self.info.slot_token)
 
-        def expand(index: int) -> Any:
+        def expand(index: int) -> object:
             text = tiler.expansion(mm_items["image"].get_image_size(index))
             ids = tokenizer.encode(text, add_special_tokens=False)
             return PromptUpdateDetails.select_token_id(ids, slot)

@@ -60,7 +60,7 @@ class XComposer2(nn.Module, SupportsMultiModal, SupportsLoRA):  # type: ignore[m
             )
         self._mask = ImageMask(vllm_config.scheduler_config.max_num_batched_tokens)
 
-    def embed_multimodal(self, pixel_values: Tensor, **_: Any) -> list[Tensor]:
+    def embed_multimodal(self, pixel_values: Tensor, **_: object) -> list[Tensor]:
         patches = self.vit["vision_tower"](pixel_values)[:, 1:]  # Without the class token.
         return list(self.vision_proj(patches))
 
@@ -77,9 +77,9 @@ class XComposer2(nn.Module, SupportsMultiModal, SupportsLoRA):  # type: ignore[m
         self,
         input_ids: Tensor | None,
         positions: Tensor,
-        intermediate_tensors: Any = None,
+        intermediate_tensors: object = None,
         inputs_embeds: Tensor | None = None,
-        **_: Any,
+        **_: object,
     ) -> Any:
         return self.language_model(input_ids, positions, intermediate_tensors, inputs_embeds)
 
