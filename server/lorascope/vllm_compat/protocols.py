@@ -29,6 +29,7 @@ class EngineArgs(Protocol):
     gpu_memory_utilization: float
     cpu_offload_gb: float
     tensor_parallel_size: int
+    pipeline_parallel_size: int
     nnodes: int
     node_rank: int
     distributed_executor_backend: str | None

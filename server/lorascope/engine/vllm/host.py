@@ -62,4 +62,4 @@ def set_up_environment(host: Host, args: EngineArgs, quantization: Quantization 
 
 
 def _ranks_here(args: EngineArgs) -> int:
-    return max(args.tensor_parallel_size // args.nnodes, 1)
+    return max(args.tensor_parallel_size * args.pipeline_parallel_size // args.nnodes, 1)
