@@ -15,8 +15,7 @@ from pathlib import Path
 from lorascope.cli.reports import Report, refusal, table
 from lorascope.config import sources
 from lorascope.config.settings import Settings
-from lorascope.core import errors
-from lorascope.core.errors import LorascopeError, StartupError
+from lorascope.core.errors import LorascopeError, RefusalError, StartupError, refusals_of
 from lorascope.engine.vllm.environment import prepare_environment
 from lorascope.runtime.janitor import janitor
 from lorascope.tasks.verify.verdict import TOLERANCE
@@ -72,8 +71,8 @@ def run(arguments: argparse.Namespace, others: Sequence[str]) -> int:
     try:
         with _interruptible(), redirect_stdout(sys.stderr):
             found = _examine(arguments, adapter, settings)
-    except (errors.AdapterRefusedError, errors.CannotRunError) as error:
-        found = {"verdict": "refused", "refusals": errors.refusals_of(error)}
+    except RefusalError as error:
+        found = {"verdict": "refused", "refusals": refusals_of(error)}
     except Exception as error:  # Some would exit with 1, which here is a verdict.
         if not isinstance(error, LorascopeError | OSError):
             traceback.print_exc()

@@ -12,16 +12,20 @@ class LorascopeError(Exception):
     """A failure that is shown as its message, without a traceback."""
 
 
-class StartupError(LorascopeError):
-    """The flags, the model or the machine rule out starting."""
-
-
-class CannotRunError(StartupError):
-    """The model is sound, but this host or this engine cannot run it."""
+class RefusalError(LorascopeError):
+    """It keeps its reasons apart, for reports that list them."""
 
     def __init__(self, *reasons: str) -> None:
         super().__init__(" ".join(reasons))
         self.reasons = reasons
+
+
+class StartupError(LorascopeError):
+    """The flags, the model or the machine rule out starting."""
+
+
+class CannotRunError(RefusalError, StartupError):
+    """The model is sound, but this host or this engine cannot run it."""
 
 
 class UnreadableFileError(LorascopeError):
@@ -115,12 +119,8 @@ class ImageDownloadError(ImageError):
     """The image's server did not deliver it."""
 
 
-class AdapterRefusedError(RequestError):
+class AdapterRefusedError(RefusalError, RequestError):
     """The adapter cannot be served exactly, so none of it is."""
-
-    def __init__(self, *reasons: str) -> None:
-        super().__init__(" ".join(reasons))
-        self.reasons = reasons
 
 
 class AdapterBudgetError(AdapterRefusedError):
@@ -131,7 +131,7 @@ class AdapterCopyError(AdapterRefusedError):
     """The disk or the volume failed, so a later try may succeed."""
 
 
-def refusals_of(error: AdapterRefusedError | CannotRunError) -> list[str]:
+def refusals_of(error: RefusalError) -> list[str]:
     """For a command that was given one adapter, so that no reason needs its name."""
     cause = error.__cause__
     return list((cause if isinstance(cause, AdapterRefusedError) else error).reasons)
