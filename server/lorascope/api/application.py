@@ -55,11 +55,15 @@ def _operations(routes: Routes) -> list[Operation]:
     ]
 
 
+def concurrency_slots(runtime: Runtime) -> int:
+    pipeline = runtime.pipeline
+    return pipeline.settings.max_requests or SLOTS_PER_SEQUENCE * pipeline.engine.max_sequences
+
+
 def create_application(runtime: Runtime, keys: Keys, is_loopback_only: bool) -> ASGIApp:
     pipeline = runtime.pipeline
     settings, images = pipeline.settings, pipeline.images
-    limit = settings.max_requests or SLOTS_PER_SEQUENCE * pipeline.engine.max_sequences
-    slots = ConcurrencySlots(limit)
+    slots = ConcurrencySlots(concurrency_slots(runtime))
     metrics = Metrics(runtime, slots)
     routes = Routes(pipeline, runtime.watcher, runtime.status, slots, metrics)
     operations = _operations(routes)

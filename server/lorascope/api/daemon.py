@@ -43,7 +43,7 @@ def serve(settings: Settings, keys: Keys, on_ready: Callable[[str, bool], None])
             application = create_application(runtime, keys, is_loopback_only)
             server = Server(application, settings, status, halt)
             runtime.failure.add_done_callback(lambda _: server.stop_without_draining())
-            _keep_pauses_short()
+            keep_pauses_short()
             startup_server.close()
             on_ready(url, runtime.pipeline.images.budget.count > 0)
             status.turn_ready()
@@ -61,7 +61,7 @@ def serve(settings: Settings, keys: Keys, on_ready: Callable[[str, bool], None])
         uvloop.run(run())
 
 
-def _keep_pauses_short() -> None:
+def keep_pauses_short() -> None:
     sys.setswitchinterval(SWITCH_SECONDS)
     gc.freeze()  # What the start has made lasts, and would lengthen each collection.
     # With so few old objects left, Python would make a full collection every second or two.

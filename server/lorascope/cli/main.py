@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from importlib.metadata import version
 
 from lorascope.cli import check, merge, serve, verify
+from lorascope.cli.interruption import INTERRUPTED
 from lorascope.config.sources import dashed
 from lorascope.core.errors import EngineError, LorascopeError
 
@@ -31,6 +32,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     except LorascopeError as error:
         print(f"lorascope: {error}", file=sys.stderr)
         return 1 if isinstance(error, EngineError) else 2
+    except KeyboardInterrupt:
+        print("lorascope: Interrupted.", file=sys.stderr)
+        return INTERRUPTED
     return status
 
 

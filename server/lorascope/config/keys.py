@@ -18,7 +18,7 @@ class KeyRing:
 
     @classmethod
     def of(cls, keys: Iterable[str], file: Path | None) -> "KeyRing":
-        return cls(tuple(_digest(key.encode()) for key in [*keys, *(_read(file) if file else ())]))
+        return cls(tuple(_digest(key.encode()) for key in read_keys(keys, file)))
 
     def __bool__(self) -> bool:
         return bool(self.digests)
@@ -41,6 +41,10 @@ class Keys:
         if set(clients.digests) & set(admins.digests):
             raise StartupError("An admin key is also an API key: give clients another one.")
         return cls(clients, admins)
+
+
+def read_keys(keys: Iterable[str], file: Path | None) -> list[str]:
+    return [*keys, *(_read(file) if file else ())]
 
 
 def _digest(key: bytes) -> bytes:

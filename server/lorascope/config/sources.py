@@ -43,7 +43,10 @@ def add_flags(parser: argparse.ArgumentParser, are_listed: bool = True) -> None:
 
 
 def resolve(
-    arguments: argparse.Namespace, others: Sequence[str], environment: Mapping[str, str]
+    arguments: argparse.Namespace,
+    others: Sequence[str],
+    environment: Mapping[str, str],
+    if_no_model: str = "write `lorascope serve MODEL`, then the flags",
 ) -> Settings:
     """`others` are the words that our parser left: MODEL, then vLLM's flags."""
     typed = _ours(vars(arguments))
@@ -54,10 +57,25 @@ def resolve(
     variables = _read_environment(environment)
     config_file = variables.pop("config", None)
     config = _read_config(Path(path)) if (path := arguments.config or config_file) else {}
-    from_environment = {k: _split(k, v) for k, v in _ours(variables).items()}
-    from_vllm = {"api_key": key} if (key := environment.get("VLLM_API_KEY")) else {}
     theirs = {"engine_flags": EngineFlags(_theirs(config), _theirs(variables), tuple(others))}
-    return _validate(_ours(config) | from_vllm | from_environment | typed | theirs)
+    values = _ours(config) | _our_variables(environment) | typed
+    if "model" not in values:
+        raise StartupError(f"No model is given: {if_no_model}.")
+    return _validate(values | theirs)
+
+
+def keys_alone(arguments: argparse.Namespace, environment: Mapping[str, str]) -> Settings:
+    """For a client: the keys on the command line, or else those in the environment."""
+    typed, variables = (
+        {name: value for name, value in values.items() if name.startswith(SECRET_FIELDS)}
+        for values in (vars(arguments), _our_variables(environment))
+    )
+    return _validate({"model": "any"} | (typed or variables))
+
+
+def _our_variables(environment: Mapping[str, str]) -> dict[str, Any]:
+    from_vllm = {"api_key": key} if (key := environment.get("VLLM_API_KEY")) else {}
+    return from_vllm | {k: _split(k, v) for k, v in _ours(_read_environment(environment)).items()}
 
 
 def _ours(values: Mapping[str, Any]) -> dict[str, Any]:
@@ -98,8 +116,6 @@ def _names_a_key(name: str) -> bool:
 
 
 def _validate(values: Mapping[str, Any]) -> Settings:
-    if "model" not in values:
-        raise StartupError("No model is given: write `lorascope serve MODEL`, then the flags.")
     try:
         return Settings.model_validate(values)
     except ValidationError as error:

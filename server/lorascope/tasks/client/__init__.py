@@ -1,0 +1,1 @@
+"""What `batch` and `eval` share: sending many requests, to an engine of their own or a server."""
