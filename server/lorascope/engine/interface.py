@@ -63,6 +63,7 @@ class EngineRequest:
     prompt_logprobs: int | None = None
     priority: int = 0
     cache_salt: str | None = None
+    caller: str = ""  # Drafts come only from answers to the same one.
     own_tokens: Sequence[OwnToken] = ()  # The adapter's, for the grammar.
     longest_answer: int | None = None  # It bounds the default of `max_tokens`.
     group: str | None = None  # Its sequences share their images until this id is aborted.
