@@ -23,6 +23,7 @@ from lorascope.adapters.trainers.layout import (
     choose_save,
     newest_save,
     other_choices,
+    saves_of_run,
     shards_with_lora,
 )
 from lorascope.adapters.trainers.readers import RECORD_FILES
@@ -100,6 +101,14 @@ def fetch(source: str, cache: str | None = None) -> AdapterFiles:
     return _find(Tree(Location.parse(source, cache)))
 
 
+def fetch_run(source: str, cache: str | None = None) -> list[AdapterFiles]:
+    """Every checkpoint, each as it would be served if the folder's settings chose it."""
+    tree = Tree(Location.parse(source, cache))
+    chosen, choice = _chosen(tree)
+    saves = saves_of_run(tree)
+    return [_files_of(tree, save, choice) for save in dict.fromkeys([*saves, chosen])]
+
+
 def signature(given: Path) -> Signature:
     """Return a value that changes whenever the adapter does, or the reason for its refusal."""
     with suppress(LorascopeError):
@@ -169,7 +178,10 @@ def _config_in(paths: Mapping[str, Path]) -> Path:
 
 
 def _find(tree: Tree) -> AdapterFiles:
-    save, choice = _chosen(tree)
+    return _files_of(tree, *_chosen(tree))
+
+
+def _files_of(tree: Tree, save: Save, choice: str | None) -> AdapterFiles:
     config = MODEL_CONFIG_FILE if shards_with_lora(tree, save.adapter) else CONFIG_FILE
     files = [save.adapter / config, *weights_of(tree, save), *_prompt_files(tree, save)]
     needed = {SETTINGS_FILE, *COMPANION_FILES, *prompt_files.FILE_NAMES, *RECORD_FILES} - MARKS

@@ -38,6 +38,23 @@ def newest_save(tree: Tree) -> Save | None:
     return next(_saves(tree), None)
 
 
+def saves_of_run(tree: Tree) -> list[Save]:
+    """Every complete one of the newest run, the oldest first."""
+    saves = list(_saves(tree))
+    return [save for save in reversed(saves) if _run_of(save) == _run_of(saves[0])]
+
+
+def step_of(tree: Tree, save: Save) -> int | None:
+    """How many steps it had been trained for, if its folder's name or the trainer's state tells."""
+    if (step := _step(save.folder.name or _own_name(tree))) >= 0:
+        return step
+    if STATE_FILE not in tree[save.folder].files:
+        return None
+    file = save.folder / STATE_FILE
+    stated = read_json(tree.fetch([file]) / file).get("global_step")
+    return stated if isinstance(stated, int) else None
+
+
 def choose_save(tree: Tree, choice: str) -> Save:
     """`choice` is "newest", "best" or a folder's name."""
     newest = newest_save(tree)
