@@ -27,6 +27,11 @@ def called_on_the_class(method, inside):
     return [inside, rf"([\w.]+)\.{method}\(", rf"type(\1).{method}(\1, "]
 
 
+DECODER_PASSED_OVER = [
+    "vllm.model_executor.models.idefics3",
+    r"(self\.model\.text_model)\(",
+    r"type(\1).forward(\1, ",
+]
 TARGETS_TAKEN_AWAY = {
     "config-classes": renamed("_CONFIG_REGISTRY"),
     "lora-support": renamed("is_lora_supported"),
@@ -62,6 +67,7 @@ TARGETS_TAKEN_AWAY = {
     "logits": renamed("compute_logits"),
     "image-encoding": renamed("embed_multimodal"),
     "cpu-linear": renamed("dispatch_cpu_unquantized_gemm"),
+    "decoder": DECODER_PASSED_OVER,
     "tile-by-tile": renamed("Idefics2EncoderLayer"),
     "minicpm-resampler": renamed("init_resampler"),
     "minicpm2-tower": renamed("init_vision_module"),
@@ -148,6 +154,7 @@ BEHAVIOUR_CHANGED = {
             "return (layer.cpu_linear if not weight.numel() else torch.nn.functional.linear)"
             "(x, weight, bias)",
         ],
+        "decoder": DECODER_PASSED_OVER,
         "tile-by-tile": [
             "vllm.model_executor.models.idefics2_vision_model",
             r"= encoder_layer\(",

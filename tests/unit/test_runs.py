@@ -14,7 +14,7 @@ from tests.support.layers import COLUMNS, DELTAS, ROWS, WEIGHT, WHOLE, expected,
 CPU = torch.device("cpu")
 
 
-@pytest.mark.parametrize("kernel", [None, build()], ids=["torch", "kernel"])
+@pytest.mark.parametrize("kernel", [None, build(torch.float32)], ids=["torch", "kernel"])
 @given(st.lists(st.sampled_from([0, *DELTAS]), min_size=1, max_size=12), st.sampled_from([1, 40]))
 def test_any_mix_of_rows(kernel, owners, run_length):
     ids = [owner for owner in owners for _ in range(run_length)]

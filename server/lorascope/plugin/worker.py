@@ -16,11 +16,12 @@ from lorascope.core.naming import Naming
 from lorascope.core.processes import leave_process_group
 from lorascope.plugin import footprint, overflow
 from lorascope.plugin.adapters.adapted_model import has_expert_tables
+from lorascope.plugin.adapters.fused_decoder import fuse_decoders
 from lorascope.plugin.adapters.manager import AdapterManager
-from lorascope.plugin.kernels import activations
+from lorascope.plugin.kernels import fused_ops
 from lorascope.plugin.kernels.four_bits import TorchFourBitKernel
-from lorascope.plugin.kernels.library import load_library
-from lorascope.plugin.kernels.linear import narrow_matrix
+from lorascope.plugin.kernels.library import Library, load_library
+from lorascope.plugin.kernels.matrix import layer_matrix
 from lorascope.plugin.models import register_models
 from lorascope.plugin.options import PluginOptions, new_extending
 from lorascope.vllm_compat import cache, experts, layers, ledger, runner
@@ -42,7 +43,7 @@ class Worker(WorkerBase):  # type: ignore[misc]
 
     def load_model(self, **named: object) -> None:
         self._options = options = PluginOptions.of(self.vllm_config)
-        library = load_library() if options.cpu_kernels else None
+        library = load_library(self.model_config.dtype) if options.cpu_kernels else None
         self._adapters = AdapterManager(self.vllm_config, self.device, library)
         if options.slots:
             runner.use_lora_manager(self.model_runner, self._adapters)
@@ -54,8 +55,8 @@ class Worker(WorkerBase):  # type: ignore[misc]
             runner.choose_graphs_by_language_layers(self.model_runner, self._adapters)
         register_linear_kernel(TorchFourBitKernel, PlatformEnum.CPU)  # After vLLM's own.
         if library:
-            layers.use_cpu_linear(partial(narrow_matrix, library))
-            activations.register_fused_ops()
+            layers.use_cpu_linear(partial(layer_matrix, library))
+            fused_ops.register_fused_ops(library)
         super().load_model(**named)
         if options.slots:
             ledger.ADAPTER_MANAGER.require_call()
@@ -65,10 +66,18 @@ class Worker(WorkerBase):  # type: ignore[misc]
         if self.device.type == "cpu":
             layers.rotate_every_head(self.get_model())
         if library:
-            activations.replace_tanh_gelu(self.get_model())
-            # Ranks must agree on the size of each reduction, and one may lack the library.
-            if self.parallel_config.tensor_parallel_size == 1:
-                layers.encode_tile_by_tile(self.get_model())
+            self._fuse(library)
+
+    def _fuse(self, library: Library) -> None:
+        model, config = self.get_model(), self.vllm_config
+        fused_ops.replace_tanh_gelu(model)
+        # Ranks must agree on the size of each reduction, and one may lack the library.
+        if self.parallel_config.tensor_parallel_size > 1:
+            return
+        layers.encode_tile_by_tile(model)
+        # The fused decoder lays out the cache in its own way, so no other engine could read it.
+        if not self._options.slot_tables and not config.kv_transfer_config:
+            fuse_decoders(model, library, *self._adapters.language_side)
 
     def determine_available_memory(self) -> int:
         """vLLM's own flag sets the cache's size, and does not look whether that much is free."""

@@ -186,7 +186,13 @@ CPU_LINEAR = Patch(
     "cpu-linear",
     "worker",
     "vllm.model_executor.layers.utils:dispatch_cpu_unquantized_gemm",
-    "Our kernel keeps bfloat16 weights in 16 bits while it computes in float32.",
+    "Our kernel is faster, and keeps bfloat16 weights in 16 bits while it computes in float32.",
+)
+DECODER = Patch(
+    "decoder",
+    "worker",
+    "vllm.model_executor.models.llama:LlamaModel.forward",
+    "On CPU the layers' many small calls take longer than their arithmetic. Qwen2 has it too.",
 )
 TILE_BY_TILE = Patch(
     "tile-by-tile",

@@ -79,7 +79,7 @@ for _patch in (
     *(ledger.PRESPAWN, ledger.EMBEDDING, ledger.TILE_BY_TILE, ledger.PHI3V_IMAGES),
     *(ledger.MINICPM_RESAMPLER, ledger.MINICPM2_TOWER, ledger.MINICPM2_FEATURES),
     *(ledger.GRAPH_CHOICE, ledger.GRAPH_CHOICE_V2, ledger.EXPERT_LORA, ledger.LOGITS),
-    ledger.CPU_ZEROING,
+    *(ledger.CPU_ZEROING, ledger.DECODER),
 ):
     PROBES[_patch] = _was_called(_patch)
 

@@ -10,7 +10,6 @@ from typing import Literal
 
 import openai
 import pytest
-import torch
 from pydantic import BaseModel, ConfigDict
 
 from tests.engine.smolvlm.conftest import ADAPTERS, MODEL
@@ -80,7 +79,6 @@ def test_adapters_and_the_base_in_one_batch_match_peft(server, reference, adapte
 
 
 @needs_float32
-@pytest.mark.skipif(torch.backends.cpu.get_cpu_capability() != "AVX2", reason="needs plain AVX2")
 def test_float32_arithmetic_keeps_the_weights_in_bfloat16(server):
     layers = load_model(MODEL).model.text_model.layers
     at_16_bits = 2 * sum(parameter.numel() for parameter in layers.parameters())

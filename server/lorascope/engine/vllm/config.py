@@ -11,6 +11,7 @@ from lorascope.engine.interface import AdapterCapacity
 from lorascope.engine.vllm import cpu
 from lorascope.engine.vllm.mixtures import are_stacks_upright, obstacle_in_set_up
 from lorascope.engine.vllm.model import VllmModel, as_startup_error
+from lorascope.plugin.kernels.library import FORMATS
 from lorascope.plugin.options import PluginOptions
 from lorascope.plugin.scheduler import Scheduler
 from lorascope.vllm_compat.bypasses import bypassing_options
@@ -41,8 +42,8 @@ def engine_config(settings: Settings, model: VllmModel, capacity: AdapterCapacit
             "start without that."
         )
     scheduler, is_cpu = config.scheduler_config.get_scheduler_cls(), model.host.is_cpu
-    # Our kernels compute in float32, and torch.compile cannot trace calls to them.
-    suits_kernels = is_cpu and model.value_bytes == 4 and bool(args.enforce_eager)
+    # torch.compile cannot trace calls to our kernels.
+    suits_kernels = is_cpu and model.config.dtype in FORMATS and bool(args.enforce_eager)
     parallel = config.parallel_config
     ranks_here = parallel.local_world_size * max(parallel.data_parallel_size_local, 1)
     options = PluginOptions(

@@ -106,12 +106,13 @@ def _wait_for_job(pipe: Connection, wants_kernels: bool) -> None:
 def _import_and_compile(wants_kernels: bool) -> None:
     for module in IMPORTED_EARLY:
         importlib.import_module(module)
+    import torch
     from vllm.platforms import current_platform
 
     from lorascope.plugin.kernels.library import build
 
-    if wants_kernels and current_platform.is_cpu() and not has_native_bfloat16():
-        build()
+    if wants_kernels and current_platform.is_cpu():
+        build(torch.bfloat16 if has_native_bfloat16() else torch.float32)  # The likelier format.
 
 
 def _adopt_environment(environment: Mapping[str, str]) -> None:

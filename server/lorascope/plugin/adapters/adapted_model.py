@@ -96,6 +96,12 @@ class AdaptedModel:
         if supports_multimodal(model) and runs_here(Part.TOWER):
             layers.intercept_image_encoding(model, self._encode_images)
 
+    @property
+    def language_side(self) -> tuple[Batch, dict[nn.Module, str]]:
+        """Each token's adapter, and what adapters call the modules."""
+        names = {layer.module: name for name, layer in self._layers.items()}
+        return self._tokens, names | {norm.module: name for name, norm in self._norms.items()}
+
     def end_start_up(self) -> None:
         self._token_layers.marks_overflow = True
 

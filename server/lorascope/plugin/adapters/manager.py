@@ -11,6 +11,7 @@ from vllm.logger import init_logger
 from lorascope.core.naming import Part
 from lorascope.core.normal_form import NormalForm
 from lorascope.plugin.adapters.adapted_model import AdaptedModel, Placed, Staged
+from lorascope.plugin.adapters.runs import Batch
 from lorascope.plugin.kernels.library import Library
 from lorascope.plugin.options import PluginOptions
 from lorascope.vllm_compat.pinned import release_unused
@@ -41,6 +42,10 @@ class AdapterManager:
             # vLLM gives the cache all memory that is free after loading. Hold some back.
             size = self._options.replacement_bytes + self._model.reserve_bytes
             self._reserve = torch.empty(size, dtype=torch.uint8, device=self._device)
+
+    @property
+    def language_side(self) -> tuple[Batch, dict[torch.nn.Module, str]]:
+        return self._model.language_side if self._options.slots else (Batch(), {})
 
     def register(self, adapter: int, path: Path) -> list[str]:
         """Take this rank's share of the adapter, and return the modules that have no place here."""

@@ -19,7 +19,7 @@ from vllm.model_executor.layers.linear import ColumnParallelLinear
 
 from lorascope.core.naming import Part
 from lorascope.plugin.adapters.parts import Parts
-from lorascope.plugin.kernels.activations import FusedRmsNorm
+from lorascope.plugin.kernels.fused_ops import FusedRmsNorm
 
 PLAIN_NORMS = (RMSNorm, FusedRmsNorm, GemmaRMSNorm)  # Another subclass may compute something else.
 # Those of vLLM's transformers backend, by name, since importing it takes seconds.

@@ -1,8 +1,8 @@
 """Cutting a delta down to the rows and columns that one rank holds."""
 
-from array import array
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -84,7 +84,7 @@ class LayerDelta:
     shift: Tensor | None = None
     input_scale: Tensor | None = None
     gain: Tensor | None = None  # Of a norm, and then alone: its new weight less the base's.
-    words: "array[int] | None" = None  # All this as the CPU kernel reads it, once it has been used.
+    packed: Any = None  # All this as the CPU kernels read it, once they have used it.
 
     @classmethod
     def join(cls, deltas: Sequence[Delta], width: int, dtype: torch.dtype) -> "LayerDelta":
@@ -102,7 +102,7 @@ class LayerDelta:
             if delta.weight is not None:
                 joined.weights.append((outputs, delta.weight.to(dtype).T))
             if delta.input_scale is not None:
-                joined.input_scale = delta.input_scale
+                joined.input_scale = delta.input_scale.float().contiguous()
         if distinct_a:
             joined.a = torch.cat(distinct_a).to(dtype).T
         joined.replaces_base = sum(weight.shape[1] for _, weight in joined.weights) == width

@@ -1,49 +1,73 @@
-// A matrix product is cut into tiles whose sums fit in AVX2's 16 registers.
+// The one matrix product that all kernels use. A matrix is stored as panels of a few columns, and
+// multiplied in tiles whose sums fit in the registers.
 #pragma once
 
-#include <algorithm>
+#include <immintrin.h>
+
 #include <cstdint>
-#include <type_traits>
 
 using Index = std::int64_t;
-typedef float Vector __attribute__((vector_size(32), aligned(4), may_alias));
+using Word = std::uint32_t __attribute__((aligned(2), may_alias));
 
+#ifdef __AVX512F__
+constexpr Index LANES = 16;
+constexpr int TILE_ROWS = 12;
+#else
 constexpr Index LANES = 8;
-constexpr Index PANEL = 2 * LANES;  // The columns of a tile.
 constexpr int TILE_ROWS = 5;
+#endif
+constexpr Index PANEL = 2 * LANES;
 
-struct PanelRow {
-  Vector left, right;
+typedef float Vector __attribute__((vector_size(4 * LANES), aligned(4), may_alias));
+typedef std::uint32_t Words __attribute__((vector_size(4 * LANES), aligned(4), may_alias));
+
+// The engine's number format. Sums are always float32.
+#ifdef BFLOAT16
+struct Element {
+  std::uint16_t bits;  // The upper half of a float32.
+
+  void operator=(float value) {  // To the nearest, ties to even.
+    const auto whole = __builtin_bit_cast(std::uint32_t, value);
+    bits = (whole + 0x7fff + (whole >> 16 & 1)) >> 16;
+  }
+  operator float() const { return __builtin_bit_cast(float, std::uint32_t{bits} << 16); }
+};
+#else
+using Element = float;
+#endif
+constexpr Index PER_WORD = sizeof(Word) / sizeof(Element);
+
+inline Index least(Index one, Index other) { return one < other ? one : other; }
+inline Index greatest(Index one, Index other) { return one > other ? one : other; }
+inline Index count_of(Index size, Index unit) { return (size + unit - 1) / unit; }
+
+// Rows that lie `stride` apart.
+template <class Value>
+struct Rows {
+  Value* first;
+  Index stride;
+
+  Value* operator[](Index row) const { return first + row * stride; }
+  Rows from(Index row, Index column = 0) const { return {(*this)[row] + column, stride}; }
+  operator Rows<const Value>() const { return {first, stride}; }
 };
 
-inline Vector load(const float* values) { return *reinterpret_cast<const Vector*>(values); }
-inline void store(float* values, Vector vector) { *reinterpret_cast<Vector*>(values) = vector; }
+// For each word of inputs, a word for each of PANEL columns. A narrow panel has bfloat16 weights
+// for float32 inputs, so there a word holds two columns: n and n + LANES.
+struct Panel {
+  const void* words;
+  Index inputs;
+  bool is_narrow = false;
+};
 
-// Calls `work(height, first_row)` on the tallest tiles that fit. `height` is a constant.
-template <int MOST, class Work>
-inline void for_tiles(Index first, Index stop, Work work) {
-  for (; first + MOST <= stop; first += MOST) work(std::integral_constant<int, MOST>(), first);
-  if constexpr (MOST > 1) for_tiles<MOST - 1>(first, stop, work);
-}
+// y = x @ panel, and y += x @ panel.
+void multiply(Rows<const Element> x, Index rows, Panel panel, Rows<float> y);
+void add_product(Rows<const Element> x, Index rows, Panel panel, Rows<float> y);
 
-// y = start + x @ panel, for ROWS rows. The panel's rows come from `panel_row(k)`.
-template <int ROWS, class Rows>
-inline void multiply_tile(const float* x, Index x_stride, Index depth, Rows panel_row,
-                          const float* start, Index start_stride, float* y, Index y_stride) {
-  PanelRow sums[ROWS];
-  for (int row = 0; row < ROWS; ++row) {
-    sums[row] = {load(start + row * start_stride), load(start + row * start_stride + LANES)};
-  }
-#pragma GCC unroll 4
-  for (Index k = 0; k < depth; ++k) {
-    const PanelRow weights = panel_row(k);
-    for (int row = 0; row < ROWS; ++row) {
-      sums[row].left += x[row * x_stride + k] * weights.left;
-      sums[row].right += x[row * x_stride + k] * weights.right;
-    }
-  }
-  for (int row = 0; row < ROWS; ++row) {
-    store(y + row * y_stride, sums[row].left);
-    store(y + row * y_stride + LANES, sums[row].right);
-  }
-}
+// Scratch memory, left as it was found.
+template <class Value>
+struct Buffer : Rows<Value> {
+  Buffer(Index rows, Index width) : Rows<Value>{new Value[rows * width], width} {}
+  Buffer(const Buffer&) = delete;
+  ~Buffer() { delete[] this->first; }
+};

@@ -11,9 +11,15 @@ from vllm.model_executor.layers.activation import SiluAndMul
 from vllm.model_executor.layers.layernorm import RMSNorm
 from vllm.platforms import current_platform
 
-from lorascope.plugin.kernels import activations
+from lorascope.plugin.kernels import fused_ops
+from lorascope.plugin.kernels.library import build
 
 pytestmark = pytest.mark.skipif(not current_platform.is_cpu(), reason="needs vLLM's CPU build")
+
+
+@pytest.fixture(autouse=True)
+def in_float32(monkeypatch):
+    monkeypatch.setattr(fused_ops.Fused, "library", build(torch.float32), raising=False)
 
 
 def trained_norm(kind, width):
@@ -23,14 +29,14 @@ def trained_norm(kind, width):
 
 
 MODULES = {
-    "gelu": (nn.GELU, activations.FusedTanhGelu, lambda kind, _: kind("tanh"), 1),
+    "gelu": (nn.GELU, fused_ops.FusedTanhGelu, lambda kind, _: kind("tanh"), 1),
     "silu": (
         SiluAndMul,
-        activations.FusedSiluAndMul,
+        fused_ops.FusedSiluAndMul,
         lambda kind, _: kind(compile_native=False),
         1,
     ),
-    "norm": (RMSNorm, activations.FusedRmsNorm, trained_norm, 2),
+    "norm": (RMSNorm, fused_ops.FusedRmsNorm, trained_norm, 2),
 }
 
 
@@ -50,13 +56,13 @@ def test_gives_the_same_numbers(name, spread, shape):
 
 def test_vllm_builds_ours_once_they_are_registered():
     with mock.patch.dict(custom_op.op_registry_oot), set_current_vllm_config(VllmConfig()):
-        activations.register_fused_ops()
+        fused_ops.register_fused_ops(fused_ops.Fused.library)
         built = [type(RMSNorm(8)), type(SiluAndMul(compile_native=False))]
-    assert built == [activations.FusedRmsNorm, activations.FusedSiluAndMul]
+    assert built == [fused_ops.FusedRmsNorm, fused_ops.FusedSiluAndMul]
 
 
 def test_the_exact_gelu_is_left_alone():
-    activations.replace_tanh_gelu(
+    fused_ops.replace_tanh_gelu(
         model := nn.Sequential(nn.GELU(), shared := nn.GELU("tanh"), shared)
     )
-    assert [type(module) for module in model] == [nn.GELU, *[activations.FusedTanhGelu] * 2]
+    assert [type(module) for module in model] == [nn.GELU, *[fused_ops.FusedTanhGelu] * 2]
