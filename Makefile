@@ -8,6 +8,8 @@ INSTALLED := .venv/installed-$(DEVICE)
 TOOLS := .venv/tools
 CLIENTS := .venv/clients
 TRAINERS := $(addprefix .venv/trainers/,ms-swift ms-swift-3 ms-swift-2 llama-factory trl)
+LLAMA_CPP ?= .venv/llama.cpp
+LLAMA_SERVER := $(LLAMA_CPP)/build/bin/llama-server
 CURRENT_VLLM := .venv/current-vllm
 ON_CURRENT_VLLM := own_families native_families newer_families xcomposer2 experts quantized \
 	other_set_ups stages_and_replicas shortened_context compiled_tables patches \
@@ -17,7 +19,7 @@ WITH_TOOLS := PATH="$$PATH:$(CURDIR)/$(TOOLS)/bin"
 LOCK := $(BIN)/uv pip compile --quiet --generate-hashes --no-header --no-annotate \
 	--python-version 3.11 --python-platform x86_64-manylinux_2_34
 
-.PHONY: serve install check lint unit test test-all test-gpu test-gpu-route test-gpu-route-current test-gpu-route-previous test-current-vllm test-current-vllm-all test-models test-clients test-trainers test-deploy soak manifests bench bench-adapters bench-scale bench-images bench-documents bench-health bench-memory chart lock
+.PHONY: serve install check lint unit test test-all test-gpu test-gpu-route test-gpu-route-current test-gpu-route-previous test-current-vllm test-current-vllm-all test-models test-clients test-trainers test-deploy soak manifests bench bench-adapters bench-one-user bench-scale bench-images bench-documents bench-health bench-memory chart lock
 
 serve: install  ## Serve MODEL; ARGS adds flags
 	$(BIN)/lorascope serve $(MODEL) $(ARGS)
@@ -82,10 +84,14 @@ soak: install $(TOOLS)  ## 30 minutes of overload, and a rolling restart behind 
 manifests: $(TOOLS)  ## Rewrite the plain manifests from the chart
 	$(WITH_TOOLS) helm template lorascope deploy/chart > deploy/kubernetes.yaml
 
-bench: bench-adapters bench-scale bench-images bench-documents bench-health bench-memory  ## Compare with stock `vllm serve`; needs an idle machine
+bench: bench-adapters bench-one-user bench-scale bench-images bench-documents bench-health bench-memory  ## Compare with stock `vllm serve`; needs an idle machine
 
 bench-adapters: install
 	$(BIN)/python -m benchmarks.throughput $(ARGS)
+
+bench-one-user: install $(LLAMA_SERVER)
+	$(BIN)/python -m benchmarks.one_user --llama-server $(LLAMA_SERVER) \
+		--converter $(LLAMA_CPP)/convert_hf_to_gguf.py
 
 bench-scale: install
 	$(BIN)/python -m benchmarks.many_adapters
@@ -122,6 +128,9 @@ $(CURRENT_VLLM)/installed: requirements/cpu.txt requirements/current-vllm.txt \
 		tests/stand_ins/install-current-vllm.sh | $(BIN)/uv
 	tests/stand_ins/install-current-vllm.sh $(BIN)/uv $(CURRENT_VLLM)
 	touch $@
+
+.venv/llama.cpp/build/bin/llama-server: | $(BIN)/uv
+	benchmarks/build-llama-cpp.sh $(BIN)/python .venv/llama.cpp
 
 $(CLIENTS): pyproject.toml | $(BIN)/uv
 	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $@

@@ -27,11 +27,11 @@ def words(rng: random.Random, count: int = PROMPT_WORDS) -> list[Json]:
 
 
 def images(rng: random.Random, count: int = 1) -> list[Json]:
-    return [*(_image(rng) for _ in range(count)), {"type": "text", "text": "Describe it."}]
+    return [*(image_part(rng) for _ in range(count)), {"type": "text", "text": "Describe it."}]
 
 
-def _image(rng: random.Random) -> Json:
-    image = Image.frombytes("RGB", (16, 16), rng.randbytes(16 * 16 * 3)).resize((512, 512))
+def image_part(rng: random.Random, size: tuple[int, int] = (512, 512)) -> Json:
+    image = Image.frombytes("RGB", (16, 16), rng.randbytes(16 * 16 * 3)).resize(size)
     file = io.BytesIO()
     image.save(file, "JPEG")
     url = "data:image/jpeg;base64," + base64.b64encode(file.getvalue()).decode()

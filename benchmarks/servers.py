@@ -21,6 +21,8 @@ BASE = "base"
 ONE_TILE = '{"size": {"longest_edge": 512}}'
 NO_SPLITTING = '{"do_image_splitting": false}'  # One tile, whatever its size.
 SHELF = ".shelf"  # A folder in --lora-dir that is loaded from, and not followed.
+# Its LoRA on a CPU copies the matrices for every token, which then outgrow the cache.
+SMALL_STEPS = ("--max-num-batched-tokens", "128", "--max-num-seqs", "8")
 START_SECONDS = 900
 JSON = {"content-type": "application/json"}
 
@@ -47,8 +49,8 @@ def lorascope(adapters: Sequence[Path] = ()) -> AbstractContextManager[Server]:
 def lorascope_on(
     model: str, flags: list[str], environment: Mapping[str, str] | None = None
 ) -> AbstractContextManager[Server]:
-    program = [str(Path(sys.executable).with_name("lorascope"))]
-    return _running(program, model, flags, environment or {}, "/ready")
+    program = str(Path(sys.executable).with_name("lorascope"))
+    return running([program, *_serve_command(model, flags)], environment or {}, "/ready")
 
 
 def stock(
@@ -59,6 +61,8 @@ def stock(
     if adapters:
         flags += ["--enable-lora", "--enable-tower-connector-lora"]
         flags += ["--max-loras", str(len(adapters)), "--max-lora-rank", str(rank)]
+    if adapters and not torch.cuda.is_available():
+        flags += SMALL_STEPS
     if not compiled and not torch.cuda.is_available():
         flags += ["--enforce-eager"]  # As it always is with adapters on a CPU.
     return stock_on(MODEL, flags)
@@ -72,9 +76,8 @@ def stock_on(model: str, flags: list[str]) -> AbstractContextManager[Server]:
         "VLLM_HOST_IP": "127.0.0.1",
         "VLLM_NO_USAGE_STATS": "1",
     }
-    return _running(
-        [sys.executable, "-m", "benchmarks.stock_vllm"], model, flags, environment, "/health"
-    )
+    program = sys.executable, "-m", "benchmarks.stock_vllm"
+    return running([*program, *_serve_command(model, flags)], environment, "/health")
 
 
 def shared_flags(adapters: Sequence[Path] = (), tiles: str = ONE_TILE) -> list[str]:
@@ -82,20 +85,17 @@ def shared_flags(adapters: Sequence[Path] = (), tiles: str = ONE_TILE) -> list[s
     return ["--mm-processor-kwargs", tiles, *(["--lora-modules", *modules] if modules else [])]
 
 
+def _serve_command(model: str, flags: Sequence[str]) -> list[str]:
+    return ["serve", model, "--served-model-name", BASE, *flags]
+
+
 @contextmanager
-def _running(
-    program: list[str],
-    model: str,
-    flags: list[str],
-    environment: Mapping[str, str],
-    probe_path: str,
+def running(
+    program: Sequence[str], environment: Mapping[str, str], probe_path: str
 ) -> Iterator[Server]:
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
-    command = [
-        *(*program, "serve", model, "--served-model-name", BASE, *flags),
-        *("--host", "127.0.0.1", "--port", str(port)),
-    ]
+    command = [*program, "--host", "127.0.0.1", "--port", str(port)]
     url = f"http://127.0.0.1:{port}"
     with (
         TemporaryFile("w+") as log,

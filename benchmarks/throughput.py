@@ -18,9 +18,8 @@ from benchmarks.report import RUNS, Row, print_table
 ADAPTERS = 4
 BASE, RANK_8, RANK_32 = "base", "rank 8", "rank 32"
 START, PEAK = "start to first answer, s", "peak memory, MiB"
-OVER_STOCK = {BASE: 1, RANK_8: 5, RANK_32: 15}
-OF_OWN_BASE = 0.9
-CEILINGS = {START: 0.6, PEAK: 1}
+OF_BASE_SPEED = {BASE: 1, RANK_8: 0.9, RANK_32: 0.85}
+CEILINGS = {START: 0.54, PEAK: 0.75}
 
 Figures = dict[str, list[float]]  # Each has a value for every run.
 
@@ -52,19 +51,16 @@ def run_once(paths: Mapping[str, list[Path]], dtype: str, ours: Figures, stock: 
     measure(servers.lorascope(paths[RANK_8]), base | eight, ours)
     measure(servers.lorascope(paths[RANK_32]), thirty_two, ours)
     measure(servers.stock(dtype, paths[RANK_8], 8), eight, stock)
-    measure(servers.stock(dtype, paths[RANK_32], 32), thirty_two, stock)
 
 
 def report(ours: Figures, stock: Figures) -> None:
-    speeds = [(f"{k}, {w}", k, target) for k in CONTENT for w, target in OVER_STOCK.items()]
-    rows = [Row(name, ours[name], stock[name], target) for name, _, target in speeds]
-    print_table("Requests/s", "Lorascope", "Stock", rows)
-    rows = [
-        Row(name, ours[name], ours[f"{kind}, {BASE}"], OF_OWN_BASE)
-        for name, kind, _ in speeds
-        if not name.endswith(BASE)
-    ]
+    speeds = [(f"{k}, {w}", f"{k}, {BASE}", to) for k in CONTENT for w, to in OF_BASE_SPEED.items()]
+    rows = [Row(name, ours[name], stock[base], target) for name, base, target in speeds]
+    print_table("Requests/s", "Lorascope", "Stock, base", rows)
+    rows = [Row(name, ours[name], ours[base], to) for name, base, to in speeds if name != base]
     print_table("Requests/s", "Adapters", "Own base", rows)
+    rows = [Row(name, ours[name], stock[name]) for name, _, _ in speeds if name.endswith(RANK_8)]
+    print_table("Requests/s with adapters in both", "Lorascope", "Stock", rows)
     rows = [Row(name, ours[name], stock[name], most, True) for name, most in CEILINGS.items()]
     print_table("With four adapters", "Lorascope", "Stock", rows)
 
