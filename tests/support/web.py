@@ -16,6 +16,7 @@ class Site:
     url: str = ""
     requests: list = field(default_factory=list)
     files: dict = field(default_factory=dict)  # More to serve, by path.
+    busy: set = field(default_factory=lambda: {"/busy"})  # Paths that get a 503.
     closing: threading.Event = field(default_factory=threading.Event)
     three_at_once: threading.Barrier = field(default_factory=lambda: threading.Barrier(3))
 
@@ -37,7 +38,7 @@ class _Handler(BaseHTTPRequestHandler):
                 self._answer(200, gzip.compress(bytes(10**5)), **{"content-encoding": "gzip"})
             case "/to-localhost":
                 self._answer(302, location=site.url.replace("127.0.0.1", "localhost") + "/image")
-            case "/busy":
+            case path if path in site.busy:
                 self._answer(503)
             case "/meets":
                 site.three_at_once.wait(10)

@@ -30,7 +30,8 @@ def slept(monkeypatch):
     async def sleep(seconds):
         pauses.append(seconds)
 
-    monkeypatch.setattr(client_module.asyncio, "sleep", sleep)
+    stand_in = argparse.Namespace(sleep=sleep, to_thread=asyncio.to_thread)
+    monkeypatch.setattr(client_module, "asyncio", stand_in)
     return pauses
 
 
@@ -121,6 +122,40 @@ def test_for_each_raises_the_first_error_and_cancels_the_rest():
 
     with pytest.raises(EngineError, match="Dead"):
         asyncio.run(for_each(range(10**9), work, 4))
+
+
+@pytest.mark.parametrize(
+    ("part", "tokens", "fixed", "at_first", "later"),
+    [
+        ("text", 8192, False, 100, 100),
+        ("image_url", 64, False, 32, 100),
+        ("image_url", 8192, False, 32, 16),
+        ("image_url", 8192, True, 100, 100),
+    ],
+)
+def test_large_images_go_fewer_at_once(part, tokens, fixed, at_first, later):
+    running, seen = set(), []
+
+    async def send(method, path, content):
+        running.add(asyncio.current_task())
+        seen.append(len(running))
+        await asyncio.sleep(0.001)
+        running.remove(asyncio.current_task())
+        return httpx.Response(200, json={"usage": {"prompt_tokens": tokens}})
+
+    async def two_rounds():
+        client = Client(send, "The server", 100)
+        if fixed:
+            client.fix_concurrency(100)
+        for _ in range(2):
+            await asyncio.gather(
+                *(client.post(CHAT, b'{"%s": 1}' % part.encode()) for _ in range(100))
+            )
+
+    asyncio.run(two_rounds())
+    assert seen[:at_first] == list(range(1, at_first + 1))
+    assert at_first == 100 or seen[at_first] <= at_first
+    assert max(seen[100:]) == later
 
 
 def resolve(*words):

@@ -107,7 +107,8 @@ def run(target: Target, arguments: argparse.Namespace, work: Callable[[Client], 
         nonlocal interrupt
         opening = running_server(target) if isinstance(target, Remote) else own_engine(target)
         async with opening as client:
-            client.concurrency = arguments.max_inflight or client.concurrency
+            if arguments.max_inflight:
+                client.fix_concurrency(arguments.max_inflight)
             loop, task = asyncio.get_running_loop(), asyncio.ensure_future(work(client))
             interrupt = lambda: loop.is_closed() or loop.call_soon_threadsafe(task.cancel)  # noqa: E731
             return await task

@@ -10,11 +10,13 @@ from contextlib import suppress
 from dataclasses import dataclass
 from itertools import count
 from typing import Any
+from urllib.parse import unquote
 
 import httpx
 
 from lorascope.core.errors import EngineError, StartupError, quoted
 from lorascope.core.units import KIB
+from lorascope.tasks.client.media_limit import MediaLimit, has_media
 
 log = logging.getLogger(__name__)
 
@@ -33,11 +35,14 @@ class Reply:
     status: int
     body: Json  # A reply of plain text is under "text".
     request_id: str = ""
+    ignored_fields: tuple[str, ...] = ()
 
     @classmethod
-    def failure(cls, status: int, message: str, code: str | None = None) -> "Reply":
+    def failure(
+        cls, status: int, message: str, code: str | None = None, param: str | None = None
+    ) -> "Reply":
         kind = "invalid_request_error" if status < 500 else "server_error"
-        error = {"message": message, "type": kind, "param": None, "code": code}
+        error = {"message": message, "type": kind, "param": param, "code": code}
         return cls(status, {"error": error})
 
     @property
@@ -53,12 +58,27 @@ class Client:
         self._send = send
         self._name = name
         self.concurrency = concurrency  # The requests in flight that keep the engine full.
+        self._media: MediaLimit | None = MediaLimit()
         self._answered_at = time.monotonic()
         self._has_said_starting = False
 
+    def fix_concurrency(self, requests: int) -> None:
+        """The user's own number holds, whatever the requests carry."""
+        self.concurrency, self._media = requests, None
+
     async def post(self, path: str, body: Mapping[str, Any] | bytes) -> Reply:
         content = body if isinstance(body, bytes) else await asyncio.to_thread(_encode, body)
-        return await self._request("POST", path, content)
+        is_small = len(content) < SMALL_BODY  # A search of a larger one would hold up the loop.
+        if not self._media or (is_small and not has_media(content)):
+            return await self._request("POST", path, content)
+        async with self._media.admitted():
+            reply = await self._request("POST", path, content)
+            self._media.learn(reply.body.get("usage") or {})
+            return reply
+
+    def forget_sizes(self) -> None:
+        """For after a request that is unlike those to come."""
+        self._media = self._media and MediaLimit()
 
     async def get(self, path: str) -> Reply:
         return await self._request("GET", path, None)
@@ -137,4 +157,6 @@ def _read(response: httpx.Response) -> Reply:
     if status != 200 and not (isinstance(body.get("error"), dict) and "message" in body["error"]):
         message = f"The reply has status {status}: {quoted(response.text)}"  # From a proxy.
         body = Reply.failure(status, message).body
-    return Reply(status, body, response.headers.get("x-request-id", ""))
+    ignored = response.headers.get_list("x-lorascope-ignored-fields", split_commas=True)
+    request_id = response.headers.get("x-request-id", "")
+    return Reply(status, body, request_id, tuple(map(unquote, ignored)))
