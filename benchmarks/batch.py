@@ -72,16 +72,22 @@ def compare_speed(scratch: Path, lines: int, runs: int, dtype: str, only: str | 
     for name in workloads * runs:
         adapters = tuned if name == TUNED else []
         models = cycle([path.name for path in adapters] or [servers.BASE])
-        source = write_input(scratch / "in.jsonl", zip(models, contents, strict=False), OUTPUT_TOKENS)
+        source = write_input(
+            scratch / "in.jsonl", zip(models, contents, strict=False), OUTPUT_TOKENS
+        )
         common = ["--model", servers.MODEL, "--served-model-name", servers.BASE, "-i", str(source)]
         # Without compiling, stock starts sooner. With it, it may work faster. Each best counts.
-        peers = {tuple(servers.stock_flags(dtype, adapters, RANK, c)) for c in {False, not adapters}}
+        peers = {
+            tuple(servers.stock_flags(dtype, adapters, RANK, c)) for c in {False, not adapters}
+        }
         sides = [(ours, LORASCOPE, [servers.shared_flags(adapters)], {}, OURS_IS_READY)]
         sides += [(stock, STOCK, peers, servers.stock_environment(), STOCK_IS_READY)]
         for figures, program, choices, environment, ready in sides:
             seconds = []
             for flags in choices:
-                seconds.append(timed([*program, *common, *flags, "-o", str(out)], environment, ready))
+                seconds.append(
+                    timed([*program, *common, *flags, "-o", str(out)], environment, ready)
+                )
                 check_output(out, lines)
                 out.unlink()
                 print(f"  {name}, {program[-1]}: {seconds[-1]} s", file=sys.stderr, flush=True)

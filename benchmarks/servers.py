@@ -56,7 +56,11 @@ def lorascope_on(
 def stock(
     dtype: str, adapters: Sequence[Path] = (), rank: int = 8, compiled: bool = False
 ) -> AbstractContextManager[Server]:
-    """`vllm serve` with every core, and no more slots or rank than the adapters need."""
+    return stock_on(MODEL, stock_flags(dtype, adapters, rank, compiled))
+
+
+def stock_flags(dtype: str, adapters: Sequence[Path], rank: int, compiled: bool) -> list[str]:
+    """No more slots or rank than the adapters need."""
     flags = [*shared_flags(adapters), "--dtype", dtype]
     if adapters:
         flags += ["--enable-lora", "--enable-tower-connector-lora"]
@@ -65,19 +69,23 @@ def stock(
         flags += SMALL_STEPS
     if not compiled and not torch.cuda.is_available():
         flags += ["--enforce-eager"]  # As it always is with adapters on a CPU.
-    return stock_on(MODEL, flags)
+    return flags
 
 
 def stock_on(model: str, flags: list[str]) -> AbstractContextManager[Server]:
-    environment = {
+    program = sys.executable, "-m", "benchmarks.stock_vllm"
+    return running([*program, *_serve_command(model, flags)], stock_environment(), "/health")
+
+
+def stock_environment() -> dict[str, str]:
+    """It gets every core."""
+    return {
         "VLLM_PLUGINS": "",
         "VLLM_CPU_KVCACHE_SPACE": "2",
         "VLLM_CPU_OMP_THREADS_BIND": ",".join(map(str, usable_cores())),
         "VLLM_HOST_IP": "127.0.0.1",
         "VLLM_NO_USAGE_STATS": "1",
     }
-    program = sys.executable, "-m", "benchmarks.stock_vllm"
-    return running([*program, *_serve_command(model, flags)], environment, "/health")
 
 
 def shared_flags(adapters: Sequence[Path] = (), tiles: str = ONE_TILE) -> list[str]:

@@ -33,7 +33,7 @@ def stopped(flags, tmp_path_factory):
     with running("-i", source, "-o", out, *flags, "--max-inflight", 1) as process:
         await_results(process, out, 2, seconds=600)
         family = psutil.Process(process.pid).children(recursive=True)
-        sockets = psutil.Process(process.pid).net_connections("tcp")
+        sockets = [s for s in psutil.Process(process.pid).net_connections() if s.status == "LISTEN"]
         next(each for each in family if "EngineCor" in each.name()).kill()
         log = process.communicate(timeout=120)[1]
     await_the_end_of(family)
@@ -69,8 +69,11 @@ def test_its_own_engine_answers_as_a_server_does_and_its_death_loses_nothing(sto
     code, log, sockets, source, out = stopped
     assert (code, sockets, failures(out)) == (3, [], {}), log
     assert "The same command resumes." in log
-    assert batch(server, source, again := out.with_name("again.jsonl")) == 0
-    own, served = ([content_of(results(f)[name]) for name in ("base", "tuned")] for f in (out, again))
+    again = out.with_name("again.jsonl")
+    assert batch(server, source, again) == 0
+    own, served = (
+        [content_of(results(f)[name]) for name in ("base", "tuned")] for f in (out, again)
+    )
     assert own == served
     assert own[0] != own[1]
     assert batch(server, source, out) == 0
@@ -79,7 +82,13 @@ def test_its_own_engine_answers_as_a_server_does_and_its_death_loses_nothing(sto
 
 def test_twenty_kills_leave_one_result_for_each_id(server, tmp_path):
     rng, out = random.Random(0), tmp_path / "out.jsonl"
-    models = ("base", "tuned", "base", "tuned", "nobody")  # Failures make each run rewrite the file.
+    models = (
+        "base",
+        "tuned",
+        "base",
+        "tuned",
+        "nobody",
+    )  # Failures make each run rewrite the file.
     lines = [line(f"id-{n}", f"Say {n}.", model=rng.choice(models)) for n in range(1500)]
     source = write_lines(tmp_path / "in.jsonl", lines)
     words, kept = ("--url", server.url, "-i", source, "-o", out, "--retry-failed"), set()

@@ -239,7 +239,10 @@ def test_a_kill_in_mid_line_keeps_the_complete_results(scans, tmp_path, name):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(os, "fsync", lambda _: None)
         marks = [at for at, byte in enumerate(whole[: ends[0] + 30]) if byte in b"\r\n\xc3{"]
-        for size in {1, len(whole), *(at + step for at in marks for step in range(-1, 4))} - {-1, 0}:
+        for size in {1, len(whole), *(at + step for at in marks for step in range(-1, 4))} - {
+            -1,
+            0,
+        }:
             order.output.write_bytes(whole[:size])
             with open_batch(order) as job:
                 assert job.output.succeeded == sum(end <= size for end in ends)
@@ -422,7 +425,9 @@ def test_a_schemas_fields_are_columns(client, engine, style, scans, tmp_path):
     assert batch(client, *flags) == 1
     assert "not complete JSON" in csv_rows(table)["a.png"]["error"]
     say(engine, style, json.dumps(answer))
-    assert batch(client, *flags, "--retry-failed") == 0
+    assert batch(client, *flags, "--max-tokens", 200) == 2
+    assert batch(client, *flags, "--max-tokens", 200, "--retry-failed") == 0
+    assert batch(client, *flags, "--max-tokens", 200) == 0
     row = csv_rows(table)["may/b.JPG"]
     assert list(row.items())[:7] == [
         *{"file": "may/b.JPG", "shop": "'=1+1", "total": "-7.5", "code": "'007"}.items(),

@@ -2,6 +2,7 @@
 
 import argparse
 import asyncio
+from unittest import mock
 
 import httpx
 import pytest
@@ -11,8 +12,10 @@ from lorascope.core.errors import EngineError, StartupError
 from lorascope.tasks.client import client as client_module
 from lorascope.tasks.client.client import Client, Reply
 from lorascope.tasks.client.concurrency import MAX_BYTES_IN_FLIGHT, for_each
+from lorascope.tasks.client.own_engine import client_of
 from lorascope.tasks.client.remote import Remote, running_server
-from tests.support.scripted import scripted_server
+from tests.support import scripted
+from tests.support.scripted import FOREVER, scripted_server
 
 CHAT = "/v1/chat/completions"
 HELLO = {"model": "base", "messages": [{"role": "user", "content": "Hello"}], "max_tokens": 1}
@@ -89,6 +92,29 @@ def test_a_running_server_gives_its_concurrency_and_wants_its_key(engine, style,
             asyncio.run(ask(Remote(server.url, "wrong")))
     assert (concurrency, reply.body["model"]) == (30, "base")
     assert reply.request_id
+
+
+def test_without_a_socket_errors_and_cancelling_still_work(engine, style, compiler, caplog):
+    async def use(runtime):
+        async with client_of(runtime) as client:
+            assert (await client.post(CHAT, HELLO)).body["model"] == "base"
+            engine.script = [ZeroDivisionError()]
+            assert (await client.post(CHAT, HELLO)).status == 500
+            engine.script = [FOREVER]
+            with pytest.raises(TimeoutError):
+                await asyncio.wait_for(client.post(CHAT, HELLO), 0.1)
+            engine.script, engine.failure = [EngineError("It died.")], "It died."
+            try:
+                with pytest.raises(EngineError, match="It died"):
+                    await client.post(CHAT, HELLO)
+            finally:
+                del engine.failure
+
+    spy = mock.patch.object(scripted, "create_application", wraps=scripted.create_application)
+    with spy as created, scripted_server(engine, style, compiler):
+        asyncio.run(use(created.call_args.args[0]))
+    assert "ZeroDivisionError" in caplog.text
+    assert not engine.running
 
 
 @pytest.mark.parametrize(

@@ -83,7 +83,7 @@ class Csv:
     def judged(self, reply: Reply) -> Reply:
         if reply.error is not None or not self._has_schema or _is_json(_choice(reply)[0]):
             return reply
-        message = "The answer is not complete JSON: allow more tokens, or bound the schema."
+        message = "The answer is not complete JSON: give --retry-failed, and a higher --max-tokens."
         return Reply(422, reply.body | Reply.failure(422, message).body, reply.request_id)
 
     def encode(self, result_id: str, item: Item, reply: Reply) -> bytes:

@@ -42,8 +42,8 @@ class Output:
             return
         with self._writing():
             earlier = read_record(self.path)
-        self._check_question(earlier.question)
-        self.record = earlier
+        self._check_question(earlier.question, retries)
+        self.record = earlier.model_copy(update={"question": self.record.question})
         for content, result in self._results():
             self._end = (self._end or len(self.format.header)) + len(content)
             if result.has_failed and retries:
@@ -86,17 +86,17 @@ class Output:
         self.failed += has_failed
         self.succeeded += not has_failed
 
-    def _check_question(self, earlier: Json | None) -> None:
-        asked = self.record.question
-        if asked == earlier:
-            return
-        parts = (
-            w
-            for key, w in QUESTION_PARTS.items()
-            if asked and earlier and asked[key] != earlier[key]
-        )
-        what = next(parts, "input")
-        raise OutputRefusedError(f"{self.path} has the results of another {what}: {START_OVER}.")
+    def _check_question(self, earlier: Json | None, retries: bool) -> None:
+        """A retry may allow more tokens, since too few are a cause of failure."""
+        asked, what = self.record.question, "input"
+        if asked and earlier:
+            if retries:
+                asked, earlier = _without_token_limit(asked), _without_token_limit(earlier)
+            what = next((w for k, w in QUESTION_PARTS.items() if asked[k] != earlier.get(k)), what)
+        if asked != earlier:
+            raise OutputRefusedError(
+                f"{self.path} has the results of another {what}: {START_OVER}."
+            )
 
     def _check_result(self, result: Result, source: Input, ledger: Ledger) -> None:
         name = quoted(result.custom_id)
@@ -159,6 +159,10 @@ class Output:
         except OSError as error:
             name = error.filename or self.path
             raise StoppedError(f"Cannot write to {name}: {error.strerror}.") from error
+
+
+def _without_token_limit(question: Json) -> Json:
+    return question | {"fields": question.get("fields", {}) | {"max_tokens": None}}
 
 
 def _locked(path: Path) -> FileIO:

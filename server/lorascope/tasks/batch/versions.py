@@ -24,13 +24,14 @@ class Versions:
         """`root` is where the base model came from."""
         record, settings = self._output.record, next(iter(self._cards.values())).get("settings")
         base = {"root": root, "settings": {k: v["value"] for k, v in (settings or {}).items()}}
-        if record.base not in (None, base) and self._output.succeeded:
+        if not self._output.succeeded:  # There is nothing to mix with.
+            record.base, record.digests = base, {}
+        if record.base != base:
             earlier = (record.base or {}).get("root")
             change = "under another lorascope.yaml" if earlier == root else f"not {quoted(root)}"
             raise OutputRefusedError(
                 f"{self._output.path} has answers of {quoted(earlier)}, {change}: {START_OVER}."
             )
-        record.base = base
         for name in record.digests.keys() & self._cards.keys():
             self._compare(name, record.digests[name], self._cards[name].get("digest"))
 
@@ -40,6 +41,8 @@ class Versions:
             await self._check_still_served(item)
         if reply.error is not None:
             return
+        if "object" not in reply.body:  # Such as a proxy's page for signing in.
+            raise StoppedError(f"The reply is not the server's: {quoted(reply.body)}")
         fingerprint = reply.body.get("system_fingerprint")
         has_fingerprint = "system_fingerprint" in reply.body  # A response has none.
         if has_fingerprint and (item.models, fingerprint) in self._vouched:
