@@ -1,5 +1,7 @@
 """The GPU's runner, scheduler, graphs and Triton kernels, against PEFT."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 import vllm
 
@@ -8,6 +10,7 @@ from tests.support.device import HALF
 from tests.support.gpu_route import serving_as_on_a_gpu
 from tests.support.images import blotches, user
 from tests.support.overflow import harmed_by, overflowing
+from tests.support.recipes import BLENDS, check_blend, lora_of
 from tests.support.reference import Reference
 from tests.support.token_kinds import TokenAdapters
 
@@ -58,6 +61,21 @@ def test_every_kind_ran_mixed_on_tritons_kernels_and_on_graphs_from_the_start(ba
     _, seen, events = batch
     assert max(map(len, seen)) >= 4
     assert set(events) == {"lora-kernel", "replay"}
+
+
+def test_blends_match_dense_updates_in_a_mixed_batch(server, reference, peft_adapters):
+    messages = [user(blotches(5), "What is this?")]
+
+    def ask(case):
+        fields = {"lora": lora_of(BLENDS[case])} if case in BLENDS else {}
+        return reference.ask(server, None if fields else case, messages, max_tokens=4, **fields)
+
+    cases = ["dora", *BLENDS]
+    with ThreadPoolExecutor(len(cases)) as pool:
+        replies = dict(zip(cases, pool.map(ask, cases), strict=True))
+    reference.check(replies["dora"], messages, peft_adapters / "dora")
+    for case, scales in BLENDS.items():
+        check_blend(replies[case], messages, reference, peft_adapters, scales)
 
 
 def test_prompt_scores_under_several_heads(server, reference, peft_adapters):

@@ -23,6 +23,7 @@ from lorascope.core.units import GIB
 from lorascope.engine.interface import AdapterCapacity
 from lorascope.media.loader import image_loader
 from lorascope.runtime.pipeline import Pipeline
+from lorascope.runtime.present_adapters import PresentAdapters
 from lorascope.runtime.status import Status
 from lorascope.runtime.wiring import Runtime
 from tests.support.server import Client
@@ -100,10 +101,8 @@ async def restored_watcher(folders, registry, state_dir, named=None):
     records = file.read()
     folders.changes()
     found = compile_present(folders, registry.compiler, records)
-    for name, compiled in (named or {}).items():
-        await registry.install(name, compiled, may_displace=False)
     watcher = StateWatcher(folders, registry, file, records, named or {})
-    await watcher.install(found)
+    await PresentAdapters(named or {}, found).install(registry, watcher)
     await watcher.catch_up()
     return watcher
 
@@ -127,7 +126,7 @@ def scripted_server(
         image_loader(settings, *(media or [engine])) as images,
         socket.create_server(("127.0.0.1", 0)) as listener,
     ):
-        registry = AdapterRegistry(engine, compiler, CAPACITY, ["base"])
+        registry = AdapterRegistry(engine, compiler, CAPACITY, ["base"], settings.blend_cache_bytes)
         pipeline = Pipeline(settings, engine, registry, images, style, tool_parser)
         (status := Status()).turn_ready()
         folders = AdapterFolders(roots or settings.lora_dir, quiet_seconds)

@@ -23,6 +23,7 @@ SIZE = SlotSize(tables=2 * MIB, others=MIB // 2, affine=MIB)
 
 def adapter(rank=8, replaced_values=0):
     others = {"kind": "LoRA", "has_affine_language_layers": False, "values": 0, "growth": 0}
+    others |= {"obstacle_to_sums": None, "recipe": None}
     return SimpleNamespace(rank=rank, expert_rank=0, replaced_values=replaced_values, **others)
 
 

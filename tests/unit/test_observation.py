@@ -64,6 +64,8 @@ def test_labels_are_bounded_and_unloaded_adapters_make_room(monkeypatch):
     served = {"a", 'b"\\', "c", "d"}
     runtime = mock.Mock(memory={}, **{"pipeline.settings.base_names": ()})
     runtime.pipeline.adapters.served, runtime.watcher.refused = served, ()
+    runtime.pipeline.adapters.held_back = ()
+    runtime.pipeline.adapters.requested = mock.MagicMock(size=0)
     runtime.watcher.folders.unreadable, runtime.watcher.is_state_unreadable = (), False
     runtime.pipeline.images.in_flight.held = runtime.pipeline.images.cache.size = 0
     counted = metrics.Metrics(runtime, ConcurrencySlots(1))

@@ -197,7 +197,7 @@ def test_bad_words_must_leave_an_allowed_token(allowed, words, fields, fault, cl
     "field",
     [
         {"lora_path": "receipts"},
-        {"lora": [{"name": "receipts", "scale": 1}]},
+        {"loras": [{"name": "receipts", "scale": 1}]},
         {"lora_scale": 0},
         {"adapter_id": "receipts"},
         {"image_data": "data:,"},

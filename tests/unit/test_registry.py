@@ -35,7 +35,8 @@ def test_capacity_is_sized_from_the_adapters_given(compiler, tmp_path):
         capacity = capacity_choices(Settings(model="m", **flags), known, is_cpu, 2)[0]
         return capacity.slots, capacity.max_rank
 
-    assert planned() == planned(is_cpu=False) == (2, 20)
+    assert planned() == (32, 23)  # A request may blend the two.
+    assert planned(is_cpu=False) == (2, 23)
     assert planned(max_loras=1, max_lora_rank=64) == (1, 64)
     assert planned(lora_dir=tmp_path) == (32, 128)
     assert planned(lora_dir=tmp_path, is_cpu=False) == (8, 64)

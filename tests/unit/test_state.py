@@ -154,7 +154,7 @@ def test_a_missing_path_is_logged_and_kept(start, root, file, tmp_path, caplog):
     assert (first.look(), second.look(), file.read().keys()) == (loaded, {}, loaded.keys())
     assert "'one'" in caplog.text
     with pytest.raises(ModelNotFoundError, match="not a folder inside a --lora-dir"):
-        second.registry.find("one")
+        second.registry.catalog.find("one")
     second.unload("two")
     (tmp_path / "away").rename(root / ".runs")
     assert first.look() == second.look() == {"one": loaded["one"]}

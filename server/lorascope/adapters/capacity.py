@@ -2,11 +2,12 @@
 
 import math
 from collections.abc import Collection
+from dataclasses import replace
 from typing import NamedTuple
 
 from lorascope.adapters.compile.compiler import CompiledAdapter
 from lorascope.adapters.compile.methods import explained_rank
-from lorascope.config.settings import Settings
+from lorascope.config.settings import MAX_RANK, Settings
 from lorascope.core.errors import AdapterBudgetError, AdapterRefusedError
 from lorascope.core.units import GIB, MIB, format_bytes
 from lorascope.engine.interface import AdapterCapacity
@@ -41,7 +42,31 @@ def capacity_choices(
 ) -> list[AdapterCapacity]:
     """From the largest to the smallest. Each one keeps the flags, and fits what is known."""
     rows = [CPU_DEFAULTS] if is_cpu else GPU_DEFAULTS
-    return [_capacity(settings, known, defaults, value_bytes) for defaults in rows]
+    choices = [_capacity(settings, known, defaults, value_bytes) for defaults in rows]
+    roomy = _with_room_for_blends(choices[0], settings, known, is_cpu)
+    return choices if roomy == choices[0] else [roomy, *choices]
+
+
+def _with_room_for_blends(
+    capacity: AdapterCapacity, settings: Settings, known: Collection[CompiledAdapter], is_cpu: bool
+) -> AdapterCapacity:
+    """For those that requests may ask for. On a CPU that is free, so all the known adapters fit in
+    one. On a GPU any two do, up to the rank that --lora-dir would bring."""
+    parts = [each for each in known if not each.obstacle_to_sums and not each.recipe]
+    if not parts:
+        return capacity
+    ranks = sorted((part.rank for part in parts), reverse=True)
+    summed = min(sum(ranks), MAX_RANK) if is_cpu else min(sum(ranks[:2]), GPU_DEFAULTS[0].rank)
+    rank = settings.max_lora_rank or max(capacity.max_rank, summed)
+    if not is_cpu:
+        return replace(capacity, max_rank=rank)
+    on_experts = max(capacity.expert_rank, sum(part.expert_rank for part in parts))
+    return replace(
+        capacity,
+        slots=settings.max_loras or CPU_DEFAULTS.slots,
+        max_rank=rank,
+        expert_rank=min(settings.max_expert_lora_rank or on_experts, rank),
+    )
 
 
 def _capacity(

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import Field, ValidationError
 
+from lorascope.adapters.weighted_names import Scales, Shares
 from lorascope.config.yaml_file import read_yaml
 from lorascope.core.errors import AdapterRefusedError, StartupError, first_fault
 from lorascope.prompts.settings import (
@@ -44,6 +45,18 @@ class FolderSettings(PromptSettings):
         Annotated[str, Field(min_length=1, max_length=1024, coerce_numbers_to_str=True)] | None
     ) = None
     expert_layout: ExpertLayout | None = None
+    blend: Scales = None
+    split: Shares = None
+
+    @property
+    def recipe_key(self) -> str | None:
+        """The key that makes the folder one of other names, with no weights of its own."""
+        if self.blend and self.split:
+            raise AdapterRefusedError(
+                f"{SETTINGS_FILE} has both blend and split: give the blend a folder of its own, "
+                "and name that in the split."
+            )
+        return "blend" if self.blend else "split" if self.split else None
 
     @property
     def prompt(self) -> PromptSettings:

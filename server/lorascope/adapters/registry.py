@@ -1,25 +1,29 @@
-"""The adapters in service. A version stays in the engine until its last request ends."""
+"""The names in service: adapters, and the blends and splits that are made of them."""
 
 import asyncio
-import itertools
 import logging
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Collection
-from contextlib import asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Iterable
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
 from dataclasses import dataclass, field
 
-from lorascope.adapters.capacity import check_fits
+from lorascope.adapters.blends.requested import RequestedBlends
+from lorascope.adapters.blends.terms import lone_adapter
+from lorascope.adapters.catalog import Catalog
 from lorascope.adapters.compile.compiler import CompiledAdapter, Compiler
+from lorascope.adapters.recipe import Recipe
+from lorascope.adapters.splits import Compiled, CompiledSplit
+from lorascope.adapters.versions import Version, Versions
 from lorascope.config.settings import check_model_name
 from lorascope.core.errors import (
-    AdapterBudgetError,
     AdapterRefusedError,
-    EngineError,
-    ModelNotFoundError,
-    did_you_mean,
+    LorascopeError,
+    first_few,
+    public_message,
     quoted,
 )
-from lorascope.engine.interface import AdapterCapacity, Engine, EngineAdapter
+from lorascope.core.units import GIB
+from lorascope.engine.interface import AdapterCapacity, Engine
 
 log = logging.getLogger(__name__)
 
@@ -27,50 +31,127 @@ MAX_ADAPTERS = 4096
 
 
 @dataclass(eq=False)
-class Version:
-    compiled: CompiledAdapter
-    in_engine: EngineAdapter
+class SplitVersion:
+    """It holds nothing in the engine: a request leases the arm that it is sent to."""
+
+    compiled: CompiledSplit
     created: int = field(default_factory=lambda: int(time.time()))
-    holders: int = 1  # The requests that use it, and the registry while it has the name.
-    is_gone: asyncio.Event = field(default_factory=asyncio.Event)
-    waits_for: "Version | None" = None  # Its predecessor, while only one of the two fits.
-    refusal: str | None = None  # Why its folder's newer content is not served.
+    refusal: str | None = None
 
 
-Commit = Callable[[CompiledAdapter], Awaitable[None]]  # The last step that may fail a load.
+Served = Version | SplitVersion
+Commit = Callable[[Compiled], Awaitable[None]]  # The last step that may fail a load.
 
 
 @dataclass(eq=False)
 class AdapterRegistry:
+    """A name stays for as long as a blend or a split has it, and those follow its versions."""
+
     engine: Engine
     compiler: Compiler
     capacity: AdapterCapacity
     base_names: Collection[str]
+    blend_cache_bytes: int = GIB
 
     def __post_init__(self) -> None:
-        self.served: dict[str, Version] = {}
-        self.refused: dict[str, str] = {}  # The followed folders that are, and why.
-        self._in_engine: set[Version] = set()
-        self._ids = itertools.count(1)
+        self.served: dict[str, Served] = {}
+        self.catalog = Catalog(self.compiler, self.base_names, self.capacity.max_rank)
+        self.versions = Versions(self.engine, self.capacity)
+        self.requested = RequestedBlends(self.versions, self.compiler, self.blend_cache_bytes)
+        self.held_back: dict[str, str] = {}  # Why a name lags behind its parts, or its removal.
+        self.revision = 0  # It grows with each change.
+        self._retired: set[str] = set()
         self._changing = asyncio.Lock()
-
-    @property
-    def replaced_values(self) -> int:
-        return sum(version.compiled.replaced_values for version in self._in_engine)
 
     async def load(
         self, name: str, source: str, may_displace: bool, commit: Commit | None = None
-    ) -> Version:
-        """Compile and serve an adapter. If anything fails, what had the name keeps it."""
+    ) -> Served:
+        """Compile and serve a folder. If anything fails, what had the name keeps it."""
         async with self._changing:
             self._check_name(name)
-            compiled = await asyncio.to_thread(self.compiler.compile, source)
-            return await self.install(name, compiled, may_displace, commit)
+            content = await asyncio.to_thread(self.compiler.read, source)
+            return await self.install(name, content, may_displace, commit)
 
     async def install(
-        self, name: str, compiled: CompiledAdapter, may_displace: bool, commit: Commit | None = None
-    ) -> Version:
+        self,
+        name: str,
+        content: CompiledAdapter | Recipe,
+        may_displace: bool,
+        commit: Commit | None = None,
+    ) -> Served:
         """`may_displace` lets it take the name from an adapter that came from another folder."""
+        old = self.served.get(name)
+        new = await self._serve(name, content, may_displace, commit)
+        if new.compiled.source == content.source:
+            new.refusal = None
+            self._retired.discard(name)
+            self.held_back.pop(name, None)
+        if new is not old:
+            for user in self.catalog.made_of(name):
+                await self._follow_parts(user)
+        await self._finish_change()
+        return new
+
+    async def unload(self, name: str) -> None:
+        async with self._changing:
+            if name not in self.served:
+                raise self.catalog.not_found(name, "lora_name")
+            self.require_unused(name)
+            await self._remove(name)
+            await self._finish_change()
+
+    async def retire(self, name: str) -> None:
+        """Unload it as soon as no blend or split has it. A folder's removal cannot be refused."""
+        async with self._changing:
+            if name not in self.served:
+                return
+            self._retired.add(name)
+            await self._finish_change()
+            if name in self.served:
+                self._hold_back(name, f"It was removed, but {self._users(name)}: edit that first.")
+
+    def require_unused(self, name: str) -> None:
+        if self.catalog.users_of(name):
+            raise AdapterRefusedError(
+                f"It cannot be unloaded while {self._users(name)}: edit or unload that first."
+            )
+
+    def lease(self, name: str) -> AbstractAsyncContextManager[Version | None]:
+        """Hold the current version of an adapter or a blend. The base model's names give None."""
+        if self.catalog.find(name) is None:
+            return nullcontext()
+        version = self.served[name]
+        assert isinstance(version, Version), "A split's requests go to `catalog.arm_of` it."
+        return self.versions.lease(version)
+
+    @asynccontextmanager
+    async def lease_blend(
+        self, parts: Iterable[tuple[str, float]]
+    ) -> AsyncIterator[Version | None]:
+        """Hold the sum that a request's `lora` asks for, which may come to the base model."""
+        try:
+            lease: AbstractAsyncContextManager[Version | None] = nullcontext()
+            if terms := self.catalog.terms(parts):
+                lone = lone_adapter(terms)
+                lease = self.lease(lone.name) if lone else self.requested.lease(terms)
+            async with lease as version:
+                yield version
+        except AdapterRefusedError as error:
+            error.param = "lora"
+            raise
+
+    async def _serve(
+        self,
+        name: str,
+        content: CompiledAdapter | Recipe,
+        may_displace: bool = True,
+        commit: Commit | None = None,
+    ) -> Served:
+        compiled: Compiled = (
+            await asyncio.to_thread(self.catalog.resolve, name, content)
+            if isinstance(content, Recipe)
+            else content
+        )
         try:
             self._check_name(name)
             old = self.served.get(name)
@@ -82,61 +163,68 @@ class AdapterRegistry:
                     f"The adapter from {old.compiled.source} has that name: unload it first, "
                     "or send load_inplace."
                 )
-            if old and is_same:
-                if commit:
-                    await commit(compiled)
-                # Its warnings and its checkpoint's name depend on other files too.
-                old.compiled, old.refusal = compiled, None
-                return old
-            new = await self._send_to_engine(name, compiled, old)
+            new = old if old and is_same else await self._new_version(name, compiled, old)
         finally:
-            compiled.file.unlink(missing_ok=True)
+            if isinstance(compiled, CompiledAdapter):
+                compiled.file.unlink(missing_ok=True)
         try:
             if commit:
                 await commit(compiled)
         except BaseException:
-            await self._release(new)
+            await self._release(None if new is old else new)
             raise
+        # With the same digest, its warnings, its checkpoint's name or its parts' names may be new.
+        new.compiled = self.catalog.compiled[name] = compiled  # type: ignore[assignment]
         self.served[name] = new
-        _log_loaded(name, compiled)
-        if old:
+        if new is not old:
+            _log_loaded(name, compiled)
             await self._release(old)
         return new
 
-    async def unload(self, name: str) -> None:
-        async with self._changing:
-            version = self._find(name, "lora_name")
-            del self.served[name]
-            log.info("No longer serving %r.", name)
-            await self._release(version)
+    async def _new_version(self, name: str, compiled: Compiled, old: Served | None) -> Served:
+        if isinstance(compiled, CompiledSplit):
+            return SplitVersion(compiled)
+        return await self.versions.add(name, compiled, old if isinstance(old, Version) else None)
 
-    @asynccontextmanager
-    async def lease(self, name: str | None) -> AsyncIterator[Version | None]:
-        """Hold the current version of an adapter."""
-        if (version := self.find(name)) is None:
-            yield None
-            return
-        version.holders += 1
+    async def _follow_parts(self, name: str) -> None:
+        old = self.served[name]
+        assert old.compiled.recipe
         try:
-            if version.waits_for:
-                await version.waits_for.is_gone.wait()
-            yield version
-        finally:
-            await self._release(version)
+            (await self._serve(name, old.compiled.recipe)).refusal = old.refusal
+        except LorascopeError as error:
+            self._hold_back(
+                name, f"It cannot follow a change to its parts. {public_message(error)}"
+            )
+        else:
+            if name not in self._retired:
+                self.held_back.pop(name, None)
 
-    def find(self, name: str | None) -> Version | None:
-        """The base model's names give None."""
-        return None if name is None or name in self.base_names else self._find(name, "model")
+    async def _finish_change(self) -> None:
+        while unused := [name for name in self._retired if not self.catalog.users_of(name)]:
+            await self._remove(unused[0])
+        if self.requested:
+            digests = {each.digest for each in self.catalog.compiled.values()}
+            await self.requested.keep_only_those_of(digests)
+        self.revision += 1
 
-    def _find(self, name: str, param: str) -> Version:
-        if name not in self.served and name in self.refused:
-            message = f"The adapter {quoted(name)} is not served. {self.refused[name]}"
-            raise ModelNotFoundError(message, param)
-        if name not in self.served:
-            known = {*self.served, *self.base_names} - {name}
-            hint = did_you_mean(name, known) or " GET /v1/models lists the names."
-            raise ModelNotFoundError(f"No adapter or model is named {quoted(name)}.{hint}", param)
-        return self.served[name]
+    async def _remove(self, name: str) -> None:
+        del self.catalog.compiled[name]
+        self._retired.discard(name)
+        self.held_back.pop(name, None)
+        log.info("No longer serving %r.", name)
+        await self._release(self.served.pop(name))
+
+    async def _release(self, served: Served | None) -> None:
+        if isinstance(served, Version):
+            await self.versions.release(served)
+
+    def _hold_back(self, name: str, reason: str) -> None:
+        if self.held_back.get(name) != reason:
+            log.warning("%r stays in service as it was. %s", name, reason)
+        self.held_back[name] = reason
+
+    def _users(self, name: str) -> str:
+        return f"it is a part of {first_few(list(map(quoted, self.catalog.users_of(name))))}"
 
     def _check_name(self, name: str) -> None:
         try:
@@ -150,55 +238,13 @@ class AdapterRegistry:
                 f"The limit of {MAX_ADAPTERS} adapters is reached: unload one."
             )
 
-    async def _send_to_engine(
-        self, name: str, compiled: CompiledAdapter, old: Version | None
-    ) -> Version:
-        waits_for = None
-        try:
-            check_fits(compiled, _holding_memory(self._in_engine), self.capacity)
-        except AdapterBudgetError:
-            # A version takes device memory at its first request, so it can wait for the old one's.
-            check_fits(compiled, _holding_memory(self._in_engine - {old}), self.capacity)
-            waits_for = old
-        adapter = EngineAdapter(
-            next(self._ids),
-            name,
-            compiled.digest,
-            compiled.changes_vision,
-            compiled.vocabulary_size,
-        )
-        await self.engine.load_adapter(adapter, compiled.file)
-        version = Version(compiled, adapter, waits_for=waits_for)
-        self._in_engine.add(version)
-        return version
 
-    async def _release(self, version: Version) -> None:
-        version.holders -= 1
-        if version.holders == 0:
-            self._in_engine.remove(version)
-            await asyncio.shield(self._take_from_engine(version))
-
-    async def _take_from_engine(self, version: Version) -> None:
-        with suppress(EngineError):  # A dead engine holds no memory.
-            await self.engine.unload_adapter(version.in_engine)
-        version.is_gone.set()
-        for successor in self._in_engine:
-            if successor.waits_for is version:
-                successor.waits_for = None
-
-
-def _holding_memory(versions: Collection[Version]) -> list[CompiledAdapter]:
-    """A version and the one that it waits for take turns, so only the larger counts."""
-    smaller = {
-        min(new, old, key=lambda version: version.compiled.replaced_values)
-        for new in versions
-        if (old := new.waits_for) and old in versions and not old.waits_for
-    }
-    return [version.compiled for version in versions if version not in smaller]
-
-
-def _log_loaded(name: str, adapter: CompiledAdapter) -> None:
+def _log_loaded(name: str, adapter: Compiled) -> None:
     """It names each setting's source and no value, since one may be a prompt."""
+    if isinstance(adapter, CompiledSplit):
+        arms = ", ".join(f"{arm.name!r} {arm.share * 100:g}%" for arm in adapter.arms)
+        log.info("Serving %r: a split of %s, %.12s.", name, arms, adapter.digest)
+        return
     log.info("Serving %r: %s, rank %d, %.12s.", name, adapter.kind, adapter.rank, adapter.digest)
     if adapter.checkpoint:
         log.info("%r is a trainer's output: using %s.", name, quoted(adapter.checkpoint))

@@ -14,6 +14,7 @@ from pathlib import Path, PurePosixPath
 from cachetools import LRUCache
 
 from lorascope.adapters.folder_settings import FolderSettings, read_keys
+from lorascope.adapters.recipe import read_recipe, recipe_in
 from lorascope.adapters.trainers.layout import (
     CONFIG_FILE,
     NEWEST,
@@ -116,9 +117,7 @@ def signature(given: Path) -> Signature:
             return last[1]
     tree = Tree(Location(str(given)))
     try:
-        files = _find(tree)
-        # It comes after the weights, and may name a better checkpoint.
-        value = (*_signature(files), (STATE_FILE, (STATE_FILE in tree[files.save.folder].files,)))
+        value = _signature_in(tree)
     except LorascopeError as error:
         value = ((str(error), ()),)
     if tree.location.is_local:
@@ -147,7 +146,8 @@ def snapshot(files: AdapterFiles, copy: Path) -> str:
 def digest(folder: Path) -> str:
     """What a snapshot's would be, with no copy."""
     try:
-        return _digest(fetch(str(folder)).paths)
+        recipe = read_recipe(str(folder))
+        return recipe.digest if recipe else _digest(fetch(str(folder)).paths)
     except OSError as error:
         raise copy_failure(error) from error
 
@@ -198,7 +198,13 @@ def _chosen(tree: Tree) -> tuple[Save, str | None]:
     if not (stating := _having(tree, newest, SETTINGS_FILE)):
         return choose_save(tree, NEWEST), None
     file = stating[-1]
-    choice = FolderSettings.read(tree.fetch([file]) / file.parent).checkpoint
+    stated = FolderSettings.read(tree.fetch([file]) / file.parent)
+    if kind := stated.recipe_key:
+        raise AdapterRefusedError(
+            f"Its {SETTINGS_FILE} makes it a {kind} of other adapters, which only a server can "
+            f"put together, from a local folder with no weights: give each of its parts instead."
+        )
+    choice = stated.checkpoint
     save = choose_save(tree, choice or NEWEST)
     if file not in _having(tree, save, SETTINGS_FILE):
         raise AdapterRefusedError(
@@ -234,6 +240,14 @@ def _inside(root: Path, paths: dict[str, Path]) -> dict[str, Path]:
     if names := sorted(outside - MARKS):
         raise AdapterRefusedError(f"Its {names[0]} is a link out of its folder: copy it there.")
     return {name: path for name, path in paths.items() if name not in outside}
+
+
+def _signature_in(tree: Tree) -> Signature:
+    if recipe := recipe_in(tree):
+        return ((recipe.digest, ()),)
+    files = _find(tree)
+    # It comes after the weights, and may name a better checkpoint.
+    return (*_signature(files), (STATE_FILE, (STATE_FILE in tree[files.save.folder].files,)))
 
 
 def _signature(files: AdapterFiles) -> Signature:

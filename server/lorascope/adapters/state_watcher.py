@@ -9,8 +9,10 @@ from pathlib import Path
 from lorascope.adapters import source as sources
 from lorascope.adapters.compile.compiler import CompiledAdapter
 from lorascope.adapters.folders import AdapterFolders
+from lorascope.adapters.recipe import Recipe
 from lorascope.adapters.records import Loaded, Record, Unloaded, folder_for, loaded_paths
-from lorascope.adapters.registry import AdapterRegistry, Version
+from lorascope.adapters.registry import AdapterRegistry, Served
+from lorascope.adapters.splits import Compiled
 from lorascope.adapters.state_file import Records, StateFile
 from lorascope.adapters.watcher import Watcher
 from lorascope.core.errors import LorascopeError, StorageError
@@ -28,7 +30,7 @@ class StateWatcher(Watcher):
         registry: AdapterRegistry,
         file: StateFile,
         restored: Records,
-        named: Mapping[str, CompiledAdapter],
+        named: Mapping[str, CompiledAdapter | Recipe],
     ) -> None:
         super().__init__(folders, registry)
         self._file, self._named = file, named
@@ -37,8 +39,8 @@ class StateWatcher(Watcher):
         self._applied: dict[str, Record] = {name: restored[name] for name in loaded_paths(restored)}
         self._changing = asyncio.Lock()
 
-    async def load(self, name: str, source: str, may_displace: bool) -> Version:
-        async def record(compiled: CompiledAdapter) -> None:
+    async def load(self, name: str, source: str, may_displace: bool) -> Served:
+        async def record(compiled: Compiled) -> None:
             await self._record(name, Loaded(Path(source), compiled.digest))
 
         async with self._changing:
@@ -48,6 +50,7 @@ class StateWatcher(Watcher):
     async def unload(self, name: str) -> None:
         async with self._changing:
             await self._bring_up_to_date(name)
+            self._registry.require_unused(name)
             is_served = name in self._registry.served
             if is_served or isinstance(self._applied.get(name), Loaded):  # Its path may be gone.
                 digests = await self._digests_to_hold(name)

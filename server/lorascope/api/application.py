@@ -32,7 +32,7 @@ SLOTS_PER_SEQUENCE = 2  # One runs, and one waits where routers and autoscalers 
 STORED_STATE_PATHS = ("/v1/responses/{rest:path}", "/v1/conversations{rest:path}")
 EXPOSED_HEADERS = (
     *("retry-after", "x-request-id", "x-lorascope-ignored-fields"),
-    *("x-lorascope-dropped-images", "x-lorascope-reduced-images"),
+    *("x-lorascope-dropped-images", "x-lorascope-reduced-images", "x-lorascope-arm"),
 )
 
 

@@ -17,6 +17,7 @@ from lorascope.core.output import Output
 from lorascope.runtime.wiring import Runtime
 
 MAX_MODEL_LABELS = 64
+MAX_ARM_LABELS = 256  # Pairs of a split and an arm.
 OTHER_MODELS = "other, unlisted"  # No model's name has a comma.
 REUSE_SECONDS = 1.0  # Gateways scrape 20 times a second, but read only vLLM's gauges.
 FIRST_TOKEN_BUCKETS = (0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120)
@@ -32,11 +33,18 @@ class Metrics:
         pipeline, images = runtime.pipeline, runtime.pipeline.images
         self._base_names, self._adapters = pipeline.settings.base_names, pipeline.adapters.served
         self._labels: set[str] = set()
+        self._arms: set[tuple[str, str]] = set()
         self._registry = CollectorRegistry()
         own: dict[str, Any] = {"namespace": "lorascope", "registry": self._registry}
         by_model: dict[str, Any] = own | {"labelnames": ["model"]}
         self._requests = Counter(
             "requests", "Requests that reached the engine.", ["model", "outcome"], **own
+        )
+        self._split_requests = Counter(
+            "split_requests",
+            "Those that named a split, by the arm that answered.",
+            ["model", "arm", "outcome"],
+            **own,
         )
         self._refusals = Counter("refusals", "Requests that did not.", ["status", "code"], **own)
         self._overflows = Counter(
@@ -72,7 +80,7 @@ class Metrics:
         def gauge(name: str, meaning: str, read: Callable[[], float]) -> None:
             Gauge(name, meaning, **own).set_function(read)
 
-        watcher = runtime.watcher
+        watcher, adapters = runtime.watcher, pipeline.adapters
         refused, unreadable = watcher.refused, watcher.folders.unreadable
         gauge("places", "The limit on choices in flight.", lambda: slots.limit)
         gauge("places_taken", "Choices of all requests in flight.", lambda: slots.taken)
@@ -80,6 +88,9 @@ class Metrics:
         gauge("image_cache_bytes", "Prepared images held.", lambda: images.cache.size)
         gauge("adapters", "Adapters in service.", lambda: len(self._adapters))
         gauge("refused_adapters", "Folders whose content is refused.", lambda: len(refused))
+        gauge("held_back_adapters", "Names kept as they were.", lambda: len(adapters.held_back))
+        gauge("request_blends", "Blends held for requests.", lambda: len(adapters.requested))
+        gauge("request_blend_bytes", "Their memory.", lambda: adapters.requested.size)
         gauge("unreadable_lora_dirs", "Each --lora-dir that is away.", lambda: len(unreadable))
         gauge(
             "unreadable_state",
@@ -128,6 +139,8 @@ class Metrics:
         model = self._label(record)
         outcome = OUTCOMES.get(record.status, "failed")
         self._requests.labels(model, outcome).inc()
+        if record.model and record.arm:
+            self._split_requests.labels(*self._arm_labels(record.model, record.arm), outcome).inc()
         self._overflows.labels(model).inc(record.code == NOT_FINITE)
         self._prompt.labels(model).inc(record.usage.prompt_tokens)
         self._image.labels(model).inc(record.usage.image_tokens)
@@ -144,6 +157,16 @@ class Metrics:
         if len(self._labels) < MAX_MODEL_LABELS:
             self._labels.add(model)
         return model if model in self._labels else OTHER_MODELS
+
+    def _arm_labels(self, split: str, arm: str) -> tuple[str, str]:
+        if (split, arm) not in self._arms and len(self._arms) >= MAX_ARM_LABELS:
+            served = {*self._base_names, *self._adapters}
+            for pair in [pair for pair in self._arms if not served.issuperset(pair)]:
+                self._arms.remove(pair)
+                self._split_requests.remove_by_labels({"model": pair[0], "arm": pair[1]})
+        if len(self._arms) < MAX_ARM_LABELS:
+            self._arms.add((split, arm))
+        return (split, arm) if (split, arm) in self._arms else (OTHER_MODELS, OTHER_MODELS)
 
     def _forget_unloaded(self) -> None:
         counters = self._requests, self._overflows, self._prompt, self._image, self._generated

@@ -19,6 +19,7 @@ class RequestRecord:
     status: int = CLIENT_LEFT
     code: str | None = None
     model: str | None = None
+    arm: str | None = None  # What answered, if `model` is a split.
     digest: str | None = None
     usage: Usage | None = None
     images: Mapping[str, int] = field(default_factory=dict)  # By what became of them.
@@ -42,7 +43,7 @@ class RequestRecord:
         return time.monotonic() - self.started
 
     def as_json(self) -> dict[str, Any]:
-        """It has nothing that the client wrote but its ids and a served model's name."""
+        """It has nothing that the client wrote but its ids and served models' names."""
         usage, first = self.usage, self.first_token_seconds
         fields = {
             "request_id": self.id,
@@ -52,6 +53,7 @@ class RequestRecord:
             "status": self.status,
             "code": self.code,
             "model": self.model,
+            "arm": self.arm,
             "digest": self.digest,
             "images": usage and sum(self.images.values()),
             "prompt_tokens": usage and usage.prompt_tokens,

@@ -78,8 +78,8 @@ class Routes:
         """The token ids of a text or a chat."""
         with self.slots.take():
             body = await self._read(channel, TokenizeRequest.parse)
-            ids = await self.pipeline.tokenize(await asyncio.to_thread(body.to_chat_or_text))
-            pieces_of = self.pipeline.style_for(body.model or None).tokenizer.convert_ids_to_tokens
+            ids, style = await self.pipeline.tokenize(await asyncio.to_thread(body.to_chat_or_text))
+            pieces_of = style.tokenizer.convert_ids_to_tokens
             pieces = await asyncio.to_thread(pieces_of, ids) if body.return_token_strs else None
             await channel.send_json(tokenization(ids, self.pipeline.engine.max_model_len, pieces))
 
@@ -147,7 +147,7 @@ class Routes:
                 record: RequestRecord = channel.scope[RECORD]
                 _note(record, request, reply)
                 timed = replace(reply, outputs=self.metrics.timed(reply.outputs, record))
-                headers = _headers(body, reply.prompts[0])
+                headers = _headers(body, reply.prompts[0], reply.arm)
                 if body.stream:
                     are_named = kind is ResponsesRequest
                     await channel.send_events(streamed(timed, body), headers, are_named)
@@ -171,6 +171,7 @@ def _with_core(
 def _note(record: RequestRecord, request: Chat | Completion, reply: Reply) -> None:
     record.request, prompt = request, reply.prompts[0]
     record.model, record.digest, record.usage = reply.model, reply.digest, reply.usage
+    record.arm = reply.arm
     record.images = {
         "as_asked": len(prompt.images) - prompt.reduced_images,
         "reduced": prompt.reduced_images,
@@ -178,11 +179,12 @@ def _note(record: RequestRecord, request: Chat | Completion, reply: Reply) -> No
     }
 
 
-def _headers(body: Body, prompt: Prompt) -> dict[str, str]:
+def _headers(body: Body, prompt: Prompt, arm: str | None = None) -> dict[str, str]:
     names = body.ignored_fields()
     headers = {
         "x-lorascope-reduced-images": str(prompt.reduced_images or ""),
         "x-lorascope-ignored-fields": ", ".join(quote(name[:64], safe="") for name in names),
         "x-lorascope-dropped-images": str(prompt.dropped_images or ""),
+        "x-lorascope-arm": quote(arm or ""),
     }
     return {name: value for name, value in headers.items() if value}

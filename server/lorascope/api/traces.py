@@ -127,6 +127,7 @@ def _http_attributes(record: RequestRecord) -> dict[str, Any]:
 
 def _gen_ai_attributes(record: RequestRecord, request: Chat | Completion) -> dict[str, Any]:
     sampling, usage = request.sampling, record.usage
+    is_named_adapter = record.digest and not request.lora
     return {
         "gen_ai.operation.name": "chat" if isinstance(request, Chat) else "text_completion",
         "gen_ai.provider.name": "lorascope",
@@ -145,7 +146,8 @@ def _gen_ai_attributes(record: RequestRecord, request: Chat | Completion) -> dic
         "gen_ai.usage.cache_read.input_tokens": usage and usage.cached_tokens,
         "gen_ai.usage.output_tokens": usage and usage.completion_tokens,
         "lorascope.image_tokens": usage and usage.image_tokens,
-        "lorascope.adapter.name": record.model if record.digest else None,
+        "lorascope.split.arm": record.arm,
+        "lorascope.adapter.name": (record.arm or record.model) if is_named_adapter else None,
         "lorascope.adapter.digest": record.digest,
     }
 

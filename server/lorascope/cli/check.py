@@ -88,9 +88,20 @@ def _describe_model(report: Report) -> str:
     return f"{summary}\n{settings_table(report)}" if report["settings"] else summary
 
 
+def _describe_split(report: Report) -> str:
+    rows = {
+        arm["name"]: f"{arm['share'] * 100:g}%, {arm['digest'] or 'the base model'}"
+        for arm in report["split"]
+    }
+    return table(f"{report['adapter']} can be served on {report['model']}, as a split of:", rows)
+
+
 def _describe_adapter(report: Report) -> str:
+    if "split" in report:
+        return _describe_split(report)
     rows = {
         "kind": report["kind"],
+        "parts": ", ".join(f"{p['name']} at {p['scale']:g}" for p in report.get("blend", ())),
         "rank": report["rank"],
         "tensors": ", ".join(f"{part} {n}" for part, n in report["tensors"].items() if n),
         "memory": f"{format_bytes(report['memory_bytes'])} at 16 bits, of which "

@@ -156,6 +156,8 @@ class Settings(Strict, use_attribute_docstrings=True):
     """the highest rank to accept on a mixture's experts (default: sized for you)"""
     lora_replacement_gib: float | None = Field(None, ge=0, allow_inf_nan=False)
     """memory for tensors that adapters replace whole (default: sized for you)"""
+    blend_cache_gib: float = Field(2, ge=0, le=2**20)
+    """memory for the blends that requests ask for with `lora`"""
     drop_oldest_images: bool = False
     """leave out a chat's oldest images when it has more than the limit"""
     default_detail: Literal["low", "high", "original"] = "high"
@@ -233,6 +235,10 @@ class Settings(Strict, use_attribute_docstrings=True):
     @property
     def kv_cache_bytes(self) -> int | None:
         return int(self.kv_cache_gib * GIB) if self.kv_cache_gib else None
+
+    @property
+    def blend_cache_bytes(self) -> int:
+        return int(self.blend_cache_gib * GIB)
 
     @model_validator(mode="after")
     def _names_are_unique(self) -> Self:

@@ -66,6 +66,13 @@ class _LiteralLoader(_Loader):
         ]
     }
 
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        """Keys are text, as in JSON. An adapter may be named 1.10, which is not 1.1."""
+        for key, _ in node.value:
+            if isinstance(key, yaml.ScalarNode) and key.value != PLAIN_TYPES["merge"]:
+                key.tag = self.DEFAULT_SCALAR_TAG
+        return super().construct_mapping(node, deep)
+
     def scan_plain(self) -> yaml.ScalarToken:
         token: yaml.ScalarToken = super().scan_plain()
         end = token.end_mark

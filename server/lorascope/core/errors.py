@@ -177,6 +177,14 @@ class AdapterBudgetError(AdapterRefusedError):
     """The adapter is sound, but must wait until another one frees its memory."""
 
 
+class UnresolvedError(AdapterRefusedError):
+    """A blend or a split cannot be made of its `parts` as they are now, which may pass."""
+
+    def __init__(self, reason: str, parts: frozenset[str]) -> None:
+        super().__init__(reason)
+        self.parts = parts
+
+
 class AdapterCopyError(AdapterRefusedError):
     """One of its files cannot be read, which may pass."""
 

@@ -24,6 +24,19 @@ class AdapterChanges:
 
 
 @dataclass(frozen=True)
+class BlendPart:
+    name: str
+    scale: float
+
+
+@dataclass(frozen=True)
+class Arm:
+    name: str
+    share: float  # Of all the split's requests, from 0 to 1.
+    digest: str | None  # None for the base model.
+
+
+@dataclass(frozen=True)
 class ServedModel:
     id: str
     created: int
@@ -34,3 +47,5 @@ class ServedModel:
     changes: AdapterChanges | None = None
     settings: dict[str, Setting] | None = None  # The base model's own.
     refusal: str | None = None  # Why its folder's newer content is not served.
+    blend: list[BlendPart] | None = None
+    split: list[Arm] | None = None

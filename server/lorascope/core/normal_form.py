@@ -1,9 +1,11 @@
 """The compiled adapter, and the file that carries it to the workers."""
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import safetensors.torch
 from torch import Tensor
@@ -95,6 +97,21 @@ class NormalForm:
         swapped = [value for name, value in self.parameters.items() if Part.of(name).is_vision]
         return sum(tensor.numel() for tensor in [*weights, *swapped])
 
+    @property
+    def is_finite(self) -> bool:
+        return all(tensor.isfinite().all() for _, tensor in self._named_tensors())
+
+    @property
+    def obstacle_to_sums(self) -> str | None:
+        """What it does besides adding `b @ a` and `shift`, which alone are linear in a strength."""
+        if self.tokens:
+            return "adds or trains tokens"
+        if self.parameters or any(delta.weight is not None for delta in self.deltas):
+            return "replaces weights whole (saved modules, norms, or a tuned convolution)"
+        if any(each.scale is not None or each.input_scale is not None for each in self.deltas):
+            return "rescales the inputs or the outputs of layers"
+        return None
+
     def save(self, path: Path) -> None:
         # The members of a fused projection share `a`, and safetensors refuses shared memory.
         tensors = {name: tensor.contiguous().clone() for name, tensor in self._named_tensors()}
@@ -104,12 +121,20 @@ class NormalForm:
     @classmethod
     def load(cls, path: Path) -> "NormalForm":
         """Map the file into memory. The tensors stay valid after the file is deleted."""
-        with safetensors.safe_open(path, "pt") as file:
-            spans = json.loads(file.metadata()["deltas"])
-            groups: dict[str, dict[str, Tensor]] = {}
-            for key in file.keys():  # noqa: SIM118 (the file is not iterable)
-                group, _, name = key.partition("/")
-                groups.setdefault(group, {})[name] = file.get_tensor(key)
+        return cls.opened(path)()
+
+    @classmethod
+    def opened(cls, path: Path) -> Callable[[], "NormalForm"]:
+        """A `load` for later, when the file may be deleted. Until then it takes no memory."""
+        return partial(cls._read, safetensors.safe_open(path, "pt"))
+
+    @classmethod
+    def _read(cls, file: Any) -> "NormalForm":
+        spans = json.loads(file.metadata()["deltas"])
+        groups: dict[str, dict[str, Tensor]] = {}
+        for key in file.keys():  # noqa: SIM118 (the file is not iterable)
+            group, _, name = key.partition("/")
+            groups.setdefault(group, {})[name] = file.get_tensor(key)
         deltas = [
             Delta(module, start, stop, **groups[str(index)])
             for index, (module, start, stop) in enumerate(spans)

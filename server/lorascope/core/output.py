@@ -131,3 +131,4 @@ class Reply:
     token_bytes: Callable[[int], bytes]
     usage: Usage  # Complete when `outputs` is exhausted.
     outputs: AsyncIterator[Output]
+    arm: str | None = None  # What answers, if `model` is a split.

@@ -12,6 +12,8 @@ Detail = Literal["auto", "low", "high", "original"]
 Ending = Literal["answer", "closed", "continued"]
 
 MAX_TOP_LOGPROBS = 20
+MAX_PARTS = 64  # Of a blend or a split.
+MAX_SCALE = 100
 THINKING_SWITCH = "enable_thinking"  # The variable that chat templates have agreed on.
 IMAGE_KWARGS = "mm_processor_kwargs"
 
@@ -214,6 +216,8 @@ class Request:
     """It stays as the client sent it. The engine gets an `EngineRequest` that is made from it."""
 
     model: str | None = None
+    lora: tuple[tuple[str, float], ...] = ()  # Adapters' names and scales, to add to the base.
+    user: bytes | None = None  # A hash of who is asking, by which a split chooses its arm.
     sampling: Sampling = Sampling()
     stopping: Stopping = Stopping()
     choices: Choices = Choices()

@@ -3,7 +3,7 @@ would come from the wrong model, or from one that never saw the image."""
 
 from lorascope.protocol.parsing import Refused
 
-NAME_THE_ADAPTER = "give the adapter's name, from /v1/models, as model"
+NAME_THE_ADAPTER = "give the adapter's name, from /v1/models, as model or in lora"
 IMAGE_IN_TEXT = "This kind of part cannot hold an image: send the image as a part of its own."
 FILE_IN_TEXT = "This kind of part cannot hold a file: send the file as a part of its own."
 VIDEO_IN_TEXT = "This kind of part cannot hold a video: send the video as a part of its own."
@@ -13,13 +13,13 @@ SEND_A_FILE_PART = Refused("send each file as a file part in a chat, or input_fi
 WEIGHTS = {
     **dict.fromkeys(
         (
-            *("lora", "loras", "lora_adapter", "lora_id", "lora_name", "lora_path", "lora_request"),
+            *("loras", "lora_adapter", "lora_id", "lora_name", "lora_path", "lora_request"),
             *("adapter", "adapters", "adapter_id", "adapter_name", "adapter_path"),
             "merged_adapters",
         ),
         Refused(NAME_THE_ADAPTER, unless=("", [], {})),  # An id of 0 names one too.
     ),
-    "lora_scale": Refused("an adapter is served at the scale that it was trained with", unless=()),
+    "lora_scale": Refused('send "lora": [{"name": ..., "scale": ...}]', unless=()),
 }
 MEDIA = {
     **dict.fromkeys(

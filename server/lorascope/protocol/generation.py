@@ -20,6 +20,7 @@ from lorascope.core.request import (
 from lorascope.protocol.foreign_fields import MEDIA_OUTSIDE_PARTS, WEIGHTS
 from lorascope.protocol.formats import StructuredOutputs
 from lorascope.protocol.parsing import Body, Refused, or_text
+from lorascope.protocol.weights import WeightsRequest
 
 MAX_CHOICES = 128
 MAX_BEAMS = MAX_TOP_LOGPROBS // 2
@@ -67,10 +68,10 @@ class RepetitionDetection(Body):
         return LoopGuard(self.min_pattern_size, self.max_pattern_size, self.min_count)
 
 
-class GenerationRequest(Body):
+class GenerationRequest(WeightsRequest):
     hints = frozenset(
         {
-            *("metadata", "safety_identifier", "service_tier", "store", "user"),
+            *("metadata", "service_tier", "store"),
             *("prompt_cache_key", "prompt_cache_options", "prompt_cache_retention"),
         }
     )
@@ -85,8 +86,6 @@ class GenerationRequest(Body):
         },
     }
 
-    model: str | None = None
-    """An adapter or the base model, as `/v1/models` names them. By default the base answers."""
     stream: bool = False
     """If true, the reply is sent as server-sent events while it is generated."""
     stream_options: StreamOptions = StreamOptions()
@@ -185,7 +184,7 @@ class GenerationRequest(Body):
         stops = tuple(filter(None, self.stop)), frozenset(self.stop_token_ids)
         guard = self.repetition_detection.to_core() if self.repetition_detection else None
         return {
-            "model": self.model or None,
+            **self.weights(),
             "constraint": self._constraint(answer_format, tools),
             "tools": tools,
             "sampling": Sampling(**sampling),

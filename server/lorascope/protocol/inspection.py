@@ -110,7 +110,7 @@ class TokenizeRequest(ChatRequest):
             raise RequestError("Send either prompt or messages.", "prompt")
         if self.prompt is None:
             return self.to_core()
-        return Completion((self.prompt,), self.add_special_tokens, model=self.model or None)
+        return Completion((self.prompt,), self.add_special_tokens, **self.weights())
 
 
 def tokenization(ids: list[int], context: int, pieces: list[str | None] | None) -> Tokenization:

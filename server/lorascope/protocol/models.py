@@ -58,6 +58,22 @@ class Changes(Described):
     """Where serving may differ from training, and what to do about it."""
 
 
+class BlendPart(Described):
+    name: str
+    """An adapter, a blend, or an alias of either."""
+    scale: float
+    """What its update is multiplied by."""
+
+
+class Arm(Described):
+    name: str
+    """An adapter, a blend or the base model."""
+    share: float
+    """Its part of the requests, from 0 to 1."""
+    digest: str | None
+    """The `system_fingerprint` of its replies."""
+
+
 class ModelCard(Described):
     id: str
     """The name to give as `model` in a request."""
@@ -74,14 +90,19 @@ class ModelCard(Described):
     max_model_len: int
     """The context length: the most tokens that a prompt and its answer may have together."""
     digest: str | None
-    """A hash of the adapter's content. It is null for the base model."""
+    """A hash of the adapter's content. A blend's and a split's change with their parts. It is null
+    for the base model."""
     changes: Changes | None
-    """What the adapter changes. It is null for the base model."""
+    """What the adapter changes. It is null for the base model and for a split."""
     settings: dict[str, Setting] | None
     """What a `lorascope.yaml` in the base model's folder sets. An adapter's are in `changes`."""
     refusal: NotRequired[str]
     """Why the newer content of the adapter's folder is refused, while this version stays in
     service. It is absent otherwise."""
+    blend: NotRequired[list[BlendPart]]
+    """The parts of a blend. It is absent otherwise."""
+    split: NotRequired[list[Arm]]
+    """All that may answer for a split, through any splits in it. It is absent otherwise."""
 
 
 class ModelList(Described):
@@ -92,7 +113,6 @@ class ModelList(Described):
 
 
 def model_card(model: ServedModel) -> ModelCard:
-    card = cast(ModelCard, asdict(model) | {"object": "model", "owned_by": "lorascope"})
-    if not model.refusal:
-        del card["refusal"]
-    return card
+    keys = asdict(model) | {"object": "model", "owned_by": "lorascope"}
+    absent = {key for key in ("refusal", "blend", "split") if not keys[key]}
+    return cast(ModelCard, {key: value for key, value in keys.items() if key not in absent})

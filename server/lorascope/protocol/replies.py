@@ -52,7 +52,8 @@ class Envelope(Described):
     model: str
     """The name of the adapter or base model that answered."""
     system_fingerprint: str | None
-    """The adapter's digest, as in `/v1/models`. It is null for the base model."""
+    """The digest of the adapter or blend that answered, as in `/v1/models`: for a split, the chosen
+    arm's. It is null for the base model."""
 
 
 class Finish(Described):

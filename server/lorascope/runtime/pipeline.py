@@ -5,12 +5,14 @@ import logging
 import time
 import uuid
 from collections.abc import AsyncIterator, Callable, Sequence
-from contextlib import asynccontextmanager, suppress
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 
 from lorascope.adapters.folder_prompts import stated_for_model
-from lorascope.adapters.registry import AdapterRegistry, Version
+from lorascope.adapters.registry import AdapterRegistry
+from lorascope.adapters.splits import CompiledSplit
+from lorascope.adapters.versions import Version
 from lorascope.config.settings import Settings
 from lorascope.core.context_budget import ContextBudget
 from lorascope.core.errors import (
@@ -19,8 +21,9 @@ from lorascope.core.errors import (
     RequestError,
     TooManyPagesError,
     UnsupportedError,
+    quoted,
 )
-from lorascope.core.models import ServedModel
+from lorascope.core.models import BlendPart, ServedModel
 from lorascope.core.output import Reply, Usage
 from lorascope.core.prompt import Preview, Prompt, TextChunk
 from lorascope.core.request import Chat, Completion, ImageRef, LoopGuard, Message, Request, Stopping
@@ -60,7 +63,8 @@ class Pipeline:
     async def answer(self, request: Chat | Completion) -> AsyncIterator[Reply]:
         """Entering raises every fault of the request. Leaving frees whatever it holds."""
         reply_id, budget = uuid.uuid4().hex, self._budget_for(request)
-        async with self.adapters.lease(request.model) as version:
+        arm, lease = self._weights_for(request)
+        async with lease as version:
             style = self._style_of(version)
             if isinstance(request, Chat):
                 prompts = [await self._chat_prompt(request, style, budget)]
@@ -73,30 +77,26 @@ class Pipeline:
             digest = version.compiled.digest if version else None
             name, bytes_of = self._name_of(request), style.answers.detokenizer.of
             async with generate(self.engine, reply_id, jobs, usage) as outputs:
-                yield Reply(reply_id, name, digest, prompts, bytes_of, usage, outputs)
+                yield Reply(reply_id, name, digest, prompts, bytes_of, usage, outputs, arm)
 
     async def preview(self, chat: Chat) -> Preview:
-        async with self.adapters.lease(chat.model) as version:
+        _, lease = self._weights_for(chat)
+        async with lease as version:
             style = self._style_of(version)
-            try:
-                prompt = await self._chat_prompt(chat, style, self._budget_for(chat))
-            except ContextLengthError as refusal:
-                try:
-                    prompt = await self._chat_prompt(chat, style, self._preview_budget)
-                except TooManyPagesError:
-                    raise refusal from None  # Its number of pages is the one for an answer.
+            prompt = await self._previewed_prompt(chat, style)
         settled = self._with_defaults(chat, [prompt], version)
         name, stops = self._name_of(chat), Job(settled, prompt, style.answers).stopping
         return Preview(name, style.family.name, prompt, stops.strings, stops.token_ids)
 
-    async def tokenize(self, request: Chat | Completion) -> list[int]:
-        if isinstance(request, Chat):
-            return (await self.preview(request)).prompt.ids
-        [text], style = request.prompts, self.style_for(request.model)
-        return await self._encode(text, request.add_special_tokens, style, self._preview_budget)
-
-    def style_for(self, model: str | None) -> PromptStyle:
-        return self._style_of(self.adapters.find(model))
+    async def tokenize(self, request: Chat | Completion) -> tuple[list[int], PromptStyle]:
+        """The ids, and the style whose tokenizer they belong to."""
+        _, lease = self._weights_for(request)
+        async with lease as version:
+            style = self._style_of(version)
+            if isinstance(request, Chat):
+                return (await self._previewed_prompt(request, style)).ids, style
+            [text], budget = request.prompts, self._preview_budget
+            return await self._encode(text, request.add_special_tokens, style, budget), style
 
     async def warm_up(self) -> bool:
         """The first request pays for kernels and caches. Tells whether it had an image."""
@@ -120,12 +120,41 @@ class Pipeline:
 
     def describe(self, name: str) -> ServedModel:
         settings, context = self.settings, self.engine.max_model_len
-        if (version := self.adapters.find(name)) is None:
+        if (compiled := self.adapters.catalog.find(name)) is None:
             stated = stated_for_model(self.style)
             return ServedModel(name, self.started, settings.model, context, settings=stated)
-        compiled = version.compiled
-        own = settings.base_names[0], compiled.digest, compiled.changes, None, version.refusal
-        return ServedModel(name, version.created, compiled.source, context, *own)
+        served, parent = self.adapters.served[name], settings.base_names[0]
+        model = ServedModel(name, served.created, compiled.source, context, parent, compiled.digest)
+        model = replace(model, refusal=served.refusal or self.adapters.held_back.get(name))
+        if isinstance(compiled, CompiledSplit):
+            return replace(model, split=list(compiled.arms))
+        blend = [BlendPart(*part) for part in compiled.recipe.parts] if compiled.recipe else None
+        return replace(model, changes=compiled.changes, blend=blend)
+
+    def _weights_for(
+        self, request: Request
+    ) -> tuple[str | None, AbstractAsyncContextManager[Version | None]]:
+        """The arm, if the request names a split, and a lease that is to be entered at once."""
+        name = self._name_of(request)
+        arm = self.adapters.catalog.arm_of(name, request.user)
+        if not request.lora:
+            return arm, self.adapters.lease(arm or name)
+        if name not in self.settings.base_names:
+            raise RequestError(
+                f"lora adds adapters to the base model: send {quoted(self.settings.base_names[0])} "
+                f"as model, and name {quoted(name)} in lora.",
+                "lora",
+            )
+        return None, self.adapters.lease_blend(request.lora)
+
+    async def _previewed_prompt(self, chat: Chat, style: PromptStyle) -> Prompt:
+        try:
+            return await self._chat_prompt(chat, style, self._budget_for(chat))
+        except ContextLengthError as refusal:
+            try:
+                return await self._chat_prompt(chat, style, self._preview_budget)
+            except TooManyPagesError:
+                raise refusal from None  # Its number of pages is the one for an answer.
 
     def _budget_for(self, request: Request) -> ContextBudget:
         most, least = request.stopping.max_tokens, max(request.stopping.min_tokens, 1)

@@ -3,24 +3,23 @@
 import asyncio
 import logging
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache, cached_property, partial
 from pathlib import Path
 
 from lorascope.adapters.capacity import capacity_choices, check_fits
+from lorascope.adapters.catalog import Catalog
 from lorascope.adapters.compile.compiler import CompiledAdapter, Compiler
 from lorascope.adapters.folder_settings import FolderSettings
 from lorascope.adapters.folders import AdapterFolders
 from lorascope.adapters.records import loaded_paths
+from lorascope.adapters.splits import Compiled
 from lorascope.adapters.state_file import StateFile
-from lorascope.adapters.watcher import Found, compile_present
+from lorascope.adapters.watcher import compile_present
 from lorascope.config.settings import Settings
 from lorascope.core.errors import (
-    AdapterRefusedError,
-    CannotRunError,
     RequestError,
     StartupError,
     TemplateError,
@@ -37,15 +36,15 @@ from lorascope.engine.vllm.tool_parsers import VllmToolParser
 from lorascope.generation.grammar import Grammars
 from lorascope.prompts.settings import SETTINGS_FILE
 from lorascope.prompts.style import PromptStyle
+from lorascope.runtime.present_adapters import PresentAdapters, refusal_stops_the_start
 from lorascope.runtime.status import Status
 
 log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class CompiledAdapters:
-    named: Mapping[str, CompiledAdapter]  # By --lora-modules.
-    found: Mapping[str, Found]  # In --lora-dir, by their folders' names or by --state-dir's.
+class CompiledAdapters(PresentAdapters):
+    resolved: Mapping[str, Compiled]  # What those of --lora-modules are served as.
     choices: Sequence[AdapterCapacity]
 
 
@@ -81,21 +80,27 @@ class Preparation:
 
     @cached_property
     def compiled(self) -> CompiledAdapters:
-        settings, named = self._settings, {}
+        settings, given = self._settings, {}
         if settings.lora_modules or settings.lora_dir:
             self._status.enter("compiling the adapters")
         for module in settings.lora_modules:
             with refusal_stops_the_start(module.name):
-                named[module.name] = self.compiler.compile(module.path)
+                given[module.name] = self.compiler.read(module.path)
         time.sleep(max(0, self._quiet_at - time.monotonic()))
         found = compile_present(self.folders, self.compiler, self.records)
-        results = (each.result for each in found.values())
-        known = [*named.values(), *(each for each in results if isinstance(each, CompiledAdapter))]
+        served = PresentAdapters(given, found).resolve(Catalog(self.compiler, settings.base_names))
+        resolved = {name: served[name] for name in given}
+        # A folder whose name a flag has counts too, since --state-dir may hand it the name.
+        shadowed = [each.result for name, each in found.items() if name in given]
+        known = [
+            each for each in (*served.values(), *shadowed) if isinstance(each, CompiledAdapter)
+        ]
         choices = capacity_choices(settings, known, self.model.host.is_cpu, self.model.value_bytes)
+        named = {name: each for name, each in resolved.items() if isinstance(each, CompiledAdapter)}
         for index, (name, adapter) in enumerate(named.items()):
             with refusal_stops_the_start(name):
-                check_fits(adapter, known[:index], choices[-1])
-        return CompiledAdapters(named, found, choices)
+                check_fits(adapter, list(named.values())[:index], choices[-1])
+        return CompiledAdapters(given, found, resolved, choices)
 
     @cached_property
     def plan(self) -> EnginePlan:
@@ -120,7 +125,9 @@ class Preparation:
 def _with_own_settings(style: PromptStyle, folder: Path, settings: Settings) -> PromptStyle:
     """A merged model's folder has the settings of the adapter that went into it."""
     try:
-        stated = FolderSettings.read(folder).prompt
+        if kind := (own := FolderSettings.read(folder)).recipe_key:
+            raise RequestError(f"A {kind} needs a folder of its own: give one in --lora-dir.")
+        stated = own.prompt
         if settings.chat_template:
             stated = stated.model_copy(update={"template": None})
         if not stated.stated:
@@ -137,11 +144,3 @@ def _check_format(style: PromptStyle) -> None:
     if (form := style.settings.response_format) and form.json_schema:
         with ThreadPoolExecutor(1) as thread:  # This one may be running an event loop already.
             thread.submit(asyncio.run, Grammars().compile(form.constraint, ToolUse(), "")).result()
-
-
-@contextmanager
-def refusal_stops_the_start(name: str) -> Iterator[None]:
-    try:
-        yield
-    except AdapterRefusedError as error:
-        raise CannotRunError(f"Refused the adapter {name!r}. {error}") from error

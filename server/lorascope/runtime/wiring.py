@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from lorascope.adapters.registry import AdapterRegistry
 from lorascope.adapters.state_file import StateFile
 from lorascope.adapters.state_watcher import StateWatcher
+from lorascope.adapters.versions import Version
 from lorascope.adapters.watcher import Watcher
 from lorascope.config.settings import Settings
 from lorascope.core.errors import first_few
@@ -19,7 +20,7 @@ from lorascope.media.loader import image_loader
 from lorascope.prompts.reasoning import reasoning_format
 from lorascope.runtime.janitor import Janitor
 from lorascope.runtime.pipeline import Pipeline
-from lorascope.runtime.preparation import Preparation, refusal_stops_the_start
+from lorascope.runtime.preparation import Preparation
 from lorascope.runtime.status import Status
 
 log = logging.getLogger(__name__)
@@ -56,17 +57,19 @@ async def wired(
         clips = clip_processor(prepared.model, plan.images)
         images = stack.enter_context(image_loader(settings, plan.images, clips))
 
-        capacity = adapters.capacity
-        registry = AdapterRegistry(engine, prepared.compiler, capacity, settings.base_names)
-        for name, compiled in adapters.named.items():
-            with refusal_stops_the_start(name):
-                await registry.install(name, compiled, may_displace=False)
+        registry = AdapterRegistry(
+            engine,
+            prepared.compiler,
+            adapters.capacity,
+            settings.base_names,
+            settings.blend_cache_bytes,
+        )
         watcher = (
-            StateWatcher(prepared.folders, registry, state, prepared.records, adapters.named)
+            StateWatcher(prepared.folders, registry, state, prepared.records, adapters.given)
             if state
             else Watcher(prepared.folders, registry)
         )
-        await watcher.install(adapters.found)
+        await adapters.install(registry, watcher)
 
         status.enter("warming up")
         pipeline = Pipeline(
@@ -87,7 +90,9 @@ async def wired(
 
 def _log_thinking(pipeline: Pipeline) -> None:
     settings, served = pipeline.settings, pipeline.adapters.served
-    styles = {name: version.compiled.style for name, version in served.items()}
+    styles = {
+        name: each.compiled.style for name, each in served.items() if isinstance(each, Version)
+    }
     thinkers = [
         name
         for name, style in ({settings.base_names[0]: pipeline.style} | styles).items()

@@ -1,13 +1,20 @@
 """What `serve` would make of a model or an adapter, with no engine."""
 
+import os
+from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 from lorascope.adapters.compile.compiler import CompiledAdapter
 from lorascope.adapters.folder_prompts import SAVED_PROCESSOR, as_line, stated_for_model
+from lorascope.adapters.folders import AdapterFolders
+from lorascope.adapters.recipe import Recipe, Split, read_recipe
+from lorascope.adapters.records import folder_for
+from lorascope.adapters.splits import CompiledSplit
+from lorascope.adapters.state_file import StateFile
 from lorascope.config.settings import LoraModule, Settings
-from lorascope.core.errors import CannotRunError, refusals_of
+from lorascope.core.errors import CannotRunError, LorascopeError, refusals_of
 from lorascope.engine.vllm.layout import read_layout
 from lorascope.prompts.settings import SETTINGS_FILE
 from lorascope.prompts.trainer_formats import trainer_format
@@ -52,22 +59,60 @@ def check_model(settings: Settings, scratch: Path) -> dict[str, Any]:
 
 def check_adapter(settings: Settings, scratch: Path, source: str) -> dict[str, Any]:
     """It stops before the engine's plan, so this host need not be able to run the model."""
-    alone = {"lora_modules": (LoraModule(name="adapter", path=source),), "lora_dir": ()}
+    checked, *parts = modules = _with_parts(source, settings)
+    alone = {"lora_modules": tuple(modules), "lora_dir": ()}
     prepared = Preparation(settings.model_copy(update=alone), scratch, Status())
-    report = {"family": prepared.model.family.name, "adapter": source}
+    report: dict[str, Any] = {"family": prepared.model.family.name, "adapter": source}
     try:
-        [adapter] = prepared.compiled.named.values()
+        adapter = prepared.compiled.resolved[checked.name]
     except CannotRunError as error:
-        return report | {"servable": False, "refusals": refusals_of(error)}
+        refusals = list(error.reasons) if parts else refusals_of(error)
+        return report | {"servable": False, "refusals": refusals}
+    report |= {"servable": True, "refusals": [], "digest": adapter.digest}
+    if isinstance(adapter, CompiledSplit):
+        arms = list(map(asdict, adapter.arms))
+        return report | {"split": arms, "starting_file": _recipe_file(adapter.recipe)}
+    if adapter.recipe:
+        report["blend"] = [{"name": name, "scale": scale} for name, scale in adapter.recipe.parts]
     return report | {
-        "servable": True,
-        "refusals": [],
-        "digest": adapter.digest,
         **asdict(adapter.changes),
         "memory_bytes": adapter.values * HALF_PRECISION_BYTES,
         "replacement_bytes": adapter.replaced_values * HALF_PRECISION_BYTES,
-        "starting_file": starting_file(adapter),
+        "starting_file": _recipe_file(adapter.recipe) if adapter.recipe else starting_file(adapter),
     }
+
+
+def _with_parts(source: str, settings: Settings) -> list[LoraModule]:
+    """A blend's or a split's parts are where `serve` would find them with these flags. Without
+    any, they are the folders beside it."""
+    if _recipe_at(source) is None:
+        return [LoraModule(name="adapter", path=source)]
+    own = Path(os.path.abspath(os.path.expanduser(source)))  # noqa: PTH100, PTH111 (links stay)
+    named = {module.name: module.path for module in settings.lora_modules}
+    folders = AdapterFolders(settings.lora_dir or ([] if named else [own.parent]))
+    records = StateFile(settings.state_dir).read(missing_ok=True) if settings.state_dir else {}
+    paths, waiting = {own.name: source}, [source]
+    while waiting:
+        recipe = _recipe_at(waiting.pop())
+        for name in sorted(recipe.names - {*paths, *settings.base_names} if recipe else ()):
+            if path := named.get(name) or folder_for(name, records.get(name), folders):
+                paths[name] = str(path)
+                waiting.append(str(path))
+    return [LoraModule.model_construct(name=name, path=path) for name, path in paths.items()]
+
+
+def _recipe_at(source: str) -> Recipe | None:
+    with suppress(LorascopeError, OSError):  # Compiling it gives the reason.
+        return read_recipe(source)
+    return None
+
+
+def _recipe_file(recipe: Recipe) -> str:
+    if isinstance(recipe, Split):
+        keys: dict[str, Any] = {"split": dict(recipe.parts)}
+    else:
+        keys = {"blend": [{name: scale} for name, scale in recipe.parts], **recipe.settings.stated}
+    return "\n".join(as_line(*each) for each in ({"format": 1} | keys).items())
 
 
 def starting_file(adapter: CompiledAdapter) -> str:

@@ -31,6 +31,7 @@ HIGHER_RANKS = {
     "PiSSA": "PiSSA doubles it",
     "LoHa": "LoHa's is the square of its r",
     "LoKr": "LoKr's is the product of the ranks of its two Kronecker factors",
+    "Blend": "a blend's is the sum of its parts'",
 }
 
 

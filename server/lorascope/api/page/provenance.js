@@ -1,6 +1,6 @@
 // Which version of a model gave an answer, and whether the server still has that one.
 
-import { changesOf, kindOf, shortDigest, versionOf } from "./changes.js";
+import { answersAs, changesOf, kindOf, shortDigest, versionOf } from "./changes.js";
 import { refresh } from "./connection.js";
 import { element, say } from "./dom.js";
 
@@ -18,7 +18,7 @@ export class Provenance {
 
   follow(card) {
     this.#served = card;
-    const isSource = card && (this.#digest === undefined || card.digest === this.#digest);
+    const isSource = card && (this.#digest === undefined || answersAs(card, this.#digest));
     if (isSource && card.digest !== this.#described) this.#describe(card);
     if (this.#digest !== undefined) say(this.mark, fateOf(this.#digest, card));
   }
@@ -26,7 +26,7 @@ export class Provenance {
   answeredBy(digest) {
     if (digest === this.#digest) return;
     this.#digest = digest;
-    if (digest === this.#served?.digest) return this.follow(this.#served);
+    if (this.#served && answersAs(this.#served, digest)) return this.follow(this.#served);
     // The list is out of date, and its card would describe another version.
     this.#described = undefined;
     this.kind.textContent = "";
@@ -43,6 +43,7 @@ export class Provenance {
 
 function fateOf(digest, served) {
   if (!served) return "No longer served.";
-  if (served.digest !== digest) return `Replaced by version ${shortDigest(served.digest)}.`;
+  if (!answersAs(served, digest)) return `Replaced by version ${shortDigest(served.digest)}.`;
+  if (served.split) return `Answered by ${served.split.find((arm) => arm.digest === digest).name}.`;
   return served.refusal ? "Not the newest version in its folder, which is refused." : "";
 }

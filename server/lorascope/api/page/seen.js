@@ -3,6 +3,7 @@
 
 import { answeringVersion } from "./answers.js";
 import { listModels, render } from "./api.js";
+import { answersAs } from "./changes.js";
 import { byId, counted, element, say } from "./dom.js";
 import { IMAGE } from "./kinds.js";
 import { chatBody, fileAt, withFileName } from "./request.js";
@@ -74,7 +75,10 @@ function hideIfStale() {
 
 function changeSince({ asked, model, version }) {
   const card = cards.find(({ id }) => id === model);
-  if (card?.digest !== version.digest) return "The version that answered is no longer served";
+  if (!card || !answersAs(card, version.digest)) {
+    return "The version that answered is no longer served";
+  }
+  if (card.split?.length > 1) return "Another arm of this split may have answered";
   return haveSameMedia(asked, form) ? "" : "The files or their settings have changed";
 }
 

@@ -1,0 +1,1 @@
+"""Blends: several adapters at once, each at a strength, as one adapter."""
