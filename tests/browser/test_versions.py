@@ -3,6 +3,7 @@
 from playwright.sync_api import expect
 
 from tests.support.adapter_files import lora_pair, write_lora
+from tests.support.recipes import write_recipe
 from tests.support.scripted import scripted_server
 from tests.support.server import eventually
 
@@ -28,6 +29,19 @@ def test_an_answer_names_the_version_that_gave_it(server, blank_tab, root, style
     expect(header).to_contain_text("LoRA, rank 4")
     expect(header.get_by_role("listitem")).to_have_text(["head"])
     expect(header).not_to_contain_text("Replaced")
+
+
+def test_a_split_names_the_arm_that_answered(serve, blank_tab, root):
+    server = serve("dials")
+    server.load("half", write_recipe(root / "half", "blend: {dials: 0.5}")).raise_for_status()
+    server.load("prod", write_recipe(root / "prod", "split: half")).raise_for_status()
+    tab = blank_tab.open(server.url)
+    tab.ask()
+    expect(tab.progress).to_have_text("4 answered")
+    expect(tab.column("half")).to_contain_text("Blend, rank 2")
+    expect(tab.column("half")).to_contain_text("dials \N{MULTIPLICATION SIGN} 0.5")
+    expect(tab.column("prod")).to_contain_text("half: 100%")
+    expect(tab.column("prod")).to_contain_text("Answered by half.")
 
 
 def test_a_new_checkpoint_and_a_refused_one_show(engine, style, compiler, blank_tab, tmp_path):

@@ -7,8 +7,10 @@ from contextlib import contextmanager
 import pytest
 
 from lorascope.api.traces import CAPTURE_CONTENT, MAX_CONTENT, Traces
+from tests.support.adapter_files import write_lora
 from tests.support.images import blotches, image_part, user
 from tests.support.otlp import PROMPTLY, grpc_receiver, http_receiver, traceparent
+from tests.support.recipes import write_recipe
 from tests.support.scripted import scripted_server
 from tests.support.server import eventually
 
@@ -16,16 +18,18 @@ CHAT = "/v1/chat/completions"
 
 
 @pytest.fixture
-def traced(engine, style, compiler, monkeypatch):
+def traced(root, engine, style, compiler, monkeypatch):
     @contextmanager
-    def start(**variables):
+    def start(*loaded, **variables):
         with http_receiver() as receiver:
             variables |= PROMPTLY | {"OTEL_EXPORTER_OTLP_ENDPOINT": receiver.url}
             for name, value in (
                 variables | {"OTEL_EXPORTER_OTLP_PROTOCOL": "http/protobuf"}
             ).items():
                 monkeypatch.setenv(name, value)
-            with scripted_server(engine, style, compiler) as client:
+            with scripted_server(engine, style, compiler, [root]) as client:
+                for name, folder in loaded:
+                    client.load(name, folder).raise_for_status()
 
                 def ask(path=CHAT, flags="01", **body):
                     trace_id = uuid.uuid4().hex
@@ -50,6 +54,13 @@ def test_nothing_that_a_client_wrote_is_sent(traced):
     assert "lorascope.adapter.name" not in answered.attributes
     assert failed["fetch"].is_error
     assert unknown.attributes["error.type"] == "model_not_found"
+
+
+def test_a_split_is_traced_with_its_arm(traced, root):
+    alias = write_recipe(root / "traced-alias", "split: v1")
+    with traced(("v1", write_lora(root / "traced")), ("prod", alias)) as (ask, _):
+        told = ask(model="prod", messages=[user("Hi")])["chat prod"].attributes
+    assert told["lorascope.split.arm"] == told["lorascope.adapter.name"] == "v1"
 
 
 def test_content_is_sent_when_asked_for_without_images_and_up_to_a_limit(traced, engine):

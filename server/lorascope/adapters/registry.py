@@ -174,7 +174,7 @@ class AdapterRegistry:
             await self._release(None if new is old else new)
             raise
         # With the same digest, its warnings, its checkpoint's name or its parts' names may be new.
-        new.compiled = self.catalog.compiled[name] = compiled  # type: ignore[assignment]
+        new.compiled = self.catalog.compiled[name] = compiled
         self.served[name] = new
         if new is not old:
             _log_loaded(name, compiled)

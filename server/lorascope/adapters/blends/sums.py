@@ -37,8 +37,9 @@ class Sum:
 
     @property
     def rank(self) -> int:
-        groups = (*self.spans, *self.experts.values())
-        return max((sum(term.rank for term, _ in group) for group in groups), default=0)
+        of_spans = (sum(delta.rank for delta, _ in terms) for terms in self.spans)
+        of_experts = (sum(each.rank for each, _ in terms) for terms in self.experts.values())
+        return max([0, *of_spans, *of_experts])
 
     def stacked(self) -> NormalForm:
         experts: dict[int, dict[Projection, Factors]] = {}
