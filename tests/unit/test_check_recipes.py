@@ -1,8 +1,13 @@
 """What the start, and so `check`, makes of blends and splits."""
 
+import json
+import os
+from unittest import mock
+
 import pytest
 
 from lorascope.cli.check import _describe_adapter
+from lorascope.cli.main import main
 from lorascope.core.errors import CannotRunError
 from lorascope.runtime import preparation
 from lorascope.runtime.status import Status
@@ -59,6 +64,22 @@ def test_what_serve_would_refuse(text, flags, words, check, root):
     report = check("prod", *flags)
     assert not report["servable"]
     assert words in " ".join(report["refusals"])
+
+
+def test_parts_are_where_the_flags_say(check, root):
+    write_recipe(root / "prod", "split: prod")
+    report = check("prod", "--lora-modules", f"prod={root / 'z'}")
+    assert report["split"] == [{"name": "prod", "share": 1, "digest": check("z")["digest"]}]
+
+
+@pytest.mark.parametrize("command", ["verify", "merge"])
+def test_commands_that_need_weights_refuse_it(command, root, tiny_model, tmp_path, capsys):
+    out = [str(tmp_path / "out")] * (command == "merge")
+    with mock.patch.dict(os.environ):
+        assert main([command, str(tiny_model), str(root / "mix"), *out, "--json"]) == 1
+    [refusal] = json.loads(capsys.readouterr().out)["refusals"]
+    assert "makes it a blend" in refusal
+    assert "each of its parts instead" in refusal
 
 
 def test_the_start_counts_the_ranks_of_blends_in_any_order(root, tiny_model, tmp_path):

@@ -16,7 +16,6 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from lorascope.adapters import source
 from lorascope.adapters.folders import AdapterFolders
 from lorascope.adapters.recipe import Split, read_recipe
 from lorascope.adapters.registry import AdapterRegistry
@@ -121,12 +120,6 @@ def test_what_is_ambiguous_or_unusable_is_refused(text, words, tmp_path):
 def test_weights_and_a_recipe_do_not_share_a_folder(compiler, tmp_path):
     with pytest.raises(AdapterRefusedError, match="both weights and `blend`"):
         compiler.read(str(write_recipe(write_lora(tmp_path), "blend: a")))
-
-
-def test_what_needs_weights_refuses_a_recipe_by_name(tmp_path):
-    """This is the first step of `verify` and of `merge`."""
-    with pytest.raises(AdapterRefusedError, match=r"makes it a blend.* each of its parts instead"):
-        source.fetch(str(write_recipe(tmp_path, "blend: a")))
 
 
 class Followed:

@@ -50,10 +50,10 @@ def capacity_choices(
 def _with_room_for_blends(
     capacity: AdapterCapacity, settings: Settings, known: Collection[CompiledAdapter], is_cpu: bool
 ) -> AdapterCapacity:
-    """For those that requests may ask for. On a CPU that is free, so all the known adapters fit in
-    one. On a GPU any two do, up to the rank that --lora-dir would bring."""
+    """For those that requests may ask for, which --lora-dir's defaults have anyway. On a CPU it is
+    free, so all the known adapters fit in one. On a GPU any two do, up to that default's rank."""
     parts = [each for each in known if not each.obstacle_to_sums and not each.recipe]
-    if not parts:
+    if settings.lora_dir or not parts:
         return capacity
     ranks = sorted((part.rank for part in parts), reverse=True)
     summed = min(sum(ranks), MAX_RANK) if is_cpu else min(sum(ranks[:2]), GPU_DEFAULTS[0].rank)

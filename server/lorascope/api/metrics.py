@@ -82,16 +82,13 @@ class Metrics:
 
         watcher, adapters = runtime.watcher, pipeline.adapters
         refused, unreadable = watcher.refused, watcher.folders.unreadable
+        held_back = adapters.held_back
         gauge("places", "The limit on choices in flight.", lambda: slots.limit)
         gauge("places_taken", "Choices of all requests in flight.", lambda: slots.taken)
         gauge("in_flight_bytes", "Bodies and images held.", lambda: images.in_flight.held)
         gauge("image_cache_bytes", "Prepared images held.", lambda: images.cache.size)
         gauge("adapters", "Adapters in service.", lambda: len(self._adapters))
-        gauge(
-            "refused_adapters",
-            "Folders whose content is refused.",
-            lambda: len({*refused, *adapters.held_back}),
-        )
+        gauge("refused_adapters", "Folders that are refused.", lambda: len({*refused, *held_back}))
         gauge("request_blends", "Blends held for requests.", lambda: len(adapters.requested))
         gauge("request_blend_bytes", "Their memory.", lambda: adapters.requested.size)
         gauge("unreadable_lora_dirs", "Each --lora-dir that is away.", lambda: len(unreadable))

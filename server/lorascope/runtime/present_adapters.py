@@ -26,9 +26,7 @@ class PresentAdapters:
     def resolve(self, catalog: Catalog) -> dict[str, Compiled]:
         """What each name would be served as, blends and splits included. This blocks."""
         contents = {name: each.result for name, each in self.found.items()} | dict(self.given)
-        catalog.unresolved |= {
-            n: own.names for n, own in contents.items() if isinstance(own, Recipe)
-        }
+        catalog.unresolved |= {name: _parts_of(content) for name, content in contents.items()}
         for name in self._order():
             if isinstance(content := contents[name], LorascopeError):
                 catalog.refused[name] = str(content)
@@ -52,10 +50,12 @@ class PresentAdapters:
         parts: dict[str, set[str]] = {}
         results = ((name, each.result) for name, each in self.found.items())
         for name, content in (*self.given.items(), *results):
-            parts.setdefault(name, set()).update(
-                content.names if isinstance(content, Recipe) else ()
-            )
+            parts.setdefault(name, set()).update(_parts_of(content))
         return parts_first(parts)
+
+
+def _parts_of(content: CompiledAdapter | Recipe | LorascopeError) -> frozenset[str]:
+    return content.names if isinstance(content, Recipe) else frozenset()
 
 
 def _enter(catalog: Catalog, name: str, content: CompiledAdapter | Recipe) -> None:

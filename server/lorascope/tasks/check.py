@@ -91,11 +91,17 @@ def _with_parts(source: str, settings: Settings) -> list[LoraModule]:
     named = {module.name: module.path for module in settings.lora_modules}
     folders = AdapterFolders(settings.lora_dir or ([] if named else [own.parent]))
     records = StateFile(settings.state_dir).read(missing_ok=True) if settings.state_dir else {}
-    paths, waiting = {own.name: source}, [source]
+
+    def path_of(name: str) -> str | Path | None:
+        with suppress(LorascopeError):  # The part is then missing, as it is for `serve`.
+            return named.get(name) or folder_for(name, records.get(name), folders)
+        return None
+
+    paths, waiting = {source if own.name in named else own.name: source}, [source]
     while waiting:
         recipe = _recipe_at(waiting.pop())
         for name in sorted(recipe.names - {*paths, *settings.base_names} if recipe else ()):
-            if path := named.get(name) or folder_for(name, records.get(name), folders):
+            if path := path_of(name):
                 paths[name] = str(path)
                 waiting.append(str(path))
     return [LoraModule.model_construct(name=name, path=path) for name, path in paths.items()]
