@@ -10,6 +10,7 @@ import time
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from itertools import cycle, islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -25,12 +26,21 @@ BASE, TUNED = "base", "four adapters"
 TARGETS = {BASE: 1, TUNED: 2}
 WHOLE, WORKING = "whole command", "without the start"
 LEVEL = 1.1
-LORASCOPE = [str(Path(sys.executable).with_name("lorascope")), "batch"]
-STOCK = [sys.executable, "-m", "benchmarks.stock_vllm", "run-batch"]
-# What each logs, or writes, as its engine is ready and it turns to the lines.
-STOCK_IS_READY, OURS_IS_READY = "Reading batch from", "The context holds"
 
-Figures = dict[str, list[float]]
+
+@dataclass(frozen=True)
+class Side:
+    program: Sequence[str]
+    environment: Mapping[str, str]
+    ready: str  # What it logs when its engine is ready, and it turns to the lines.
+
+
+OURS = Side([str(Path(sys.executable).with_name("lorascope")), "batch"], {}, "The context holds")
+STOCK = Side(
+    [sys.executable, "-m", "benchmarks.stock_vllm", "run-batch"],
+    servers.stock_environment(),
+    "Reading batch from",
+)
 
 
 def write_input(path: Path, requests: Iterable[tuple[str, list[Json]]], tokens: int) -> Path:
@@ -43,17 +53,24 @@ def write_input(path: Path, requests: Iterable[tuple[str, list[Json]]], tokens: 
     return path
 
 
-def timed(command: list[str], environment: Mapping[str, str], ready: str) -> tuple[float, float]:
-    """The seconds from its start to its end, and from `ready` to its output's last write."""
+def speeds(side: Side, flags: Sequence[str], source: Path) -> dict[str, float]:
+    """Lines a second: over the whole command, and from its ready engine to its last write."""
+    out = source.with_name("out.jsonl")
+    command = [*side.program, "--model", servers.MODEL, "--served-model-name", servers.BASE]
+    command += [*flags, "-i", str(source), "-o", str(out)]
     began, ready_at, log = time.time(), 0.0, []
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
-    with subprocess.Popen(command, env=os.environ | environment, **pipes) as process:
+    with subprocess.Popen(command, env=os.environ | side.environment, **pipes) as process:
         for line in process.stdout:
             log.append(line)
-            ready_at = time.time() if ready in line else ready_at
+            ready_at = time.time() if side.ready in line else ready_at
     if process.returncode or not ready_at:
         raise RuntimeError(f"{' '.join(command)} failed:\n{''.join(log)}")
-    return time.time() - began, Path(command[-1]).stat().st_mtime - ready_at
+    seconds = {WHOLE: time.time() - began, WORKING: out.stat().st_mtime - ready_at}
+    print(f"  {side.program[-1]}, seconds: {seconds}", file=sys.stderr, flush=True)
+    check_output(out, lines := len(source.read_text().splitlines()))
+    out.unlink()
+    return {part: lines / each for part, each in seconds.items()}
 
 
 def check_output(path: Path, lines: int) -> None:
@@ -62,39 +79,24 @@ def check_output(path: Path, lines: int) -> None:
         raise RuntimeError(f"{path} lacks some of its {lines} answers.")
 
 
-def compare_speed(scratch: Path, lines: int, runs: int, dtype: str, only: str | None) -> None:
-    rng, out = random.Random(0), scratch / "out.jsonl"
-    contents = [kind(rng) for kind in islice(cycle([words, words, images]), lines)]
-    ours: Figures = defaultdict(list)
-    stock: Figures = defaultdict(list)
-    workloads = [only] if only else list(TARGETS)
-    tuned = write_adapters(servers.MODEL, scratch, ADAPTERS, RANK) if TUNED in workloads else []
-    for name in workloads * runs:
-        adapters = tuned if name == TUNED else []
-        models = cycle([path.name for path in adapters] or [servers.BASE])
-        source = write_input(
-            scratch / "in.jsonl", zip(models, contents, strict=False), OUTPUT_TOKENS
-        )
-        common = ["--model", servers.MODEL, "--served-model-name", servers.BASE, "-i", str(source)]
-        # Without compiling, stock starts sooner. With it, it may work faster. Each best counts.
-        peers = {
-            tuple(servers.stock_flags(dtype, adapters, RANK, c)) for c in {False, not adapters}
-        }
-        sides = [(ours, LORASCOPE, [servers.shared_flags(adapters)], {}, OURS_IS_READY)]
-        sides += [(stock, STOCK, peers, servers.stock_environment(), STOCK_IS_READY)]
-        for figures, program, choices, environment, ready in sides:
-            seconds = []
-            for flags in choices:
-                seconds.append(
-                    timed([*program, *common, *flags, "-o", str(out)], environment, ready)
-                )
-                check_output(out, lines)
-                out.unlink()
-                print(f"  {name}, {program[-1]}: {seconds[-1]} s", file=sys.stderr, flush=True)
-            for part, each in zip((WHOLE, WORKING), zip(*seconds, strict=True), strict=True):
-                figures[f"{name}, {part}"].append(lines / min(each))
-    rows = [Row(key, ours[key], stock[key], TARGETS[key.partition(",")[0]]) for key in ours]
-    print_table("Lines/s", "Lorascope", "Stock", rows)
+def compare_speed(scratch: Path, name: str, lines: int, runs: int, dtype: str) -> list[Row]:
+    rng = random.Random(0)
+    adapters = write_adapters(servers.MODEL, scratch, ADAPTERS, RANK) if name == TUNED else []
+    models = cycle([path.name for path in adapters] or [servers.BASE])
+    kinds = islice(cycle([words, words, images]), lines)
+    requests = ((next(models), kind(rng)) for kind in kinds)
+    source = write_input(scratch / "in.jsonl", requests, OUTPUT_TOKENS)
+    # Stock starts sooner if it does not compile, and may work faster if it does. The best counts.
+    choices = {tuple(servers.stock_flags(dtype, adapters, RANK, c)) for c in (False, not adapters)}
+    ours, stock = [], []
+    for _ in range(runs):
+        ours.append(speeds(OURS, servers.shared_flags(adapters), source))
+        tried = [speeds(STOCK, flags, source) for flags in choices]
+        stock.append({part: max(each[part] for each in tried) for part in (WHOLE, WORKING)})
+    return [
+        Row(f"{name}, {part}", [r[part] for r in ours], [r[part] for r in stock], TARGETS[name])
+        for part in (WHOLE, WORKING)
+    ]
 
 
 def peak_of(command: Sequence[str]) -> float:
@@ -111,14 +113,14 @@ def peak_of(command: Sequence[str]) -> float:
 
 def compare_memory(scratch: Path, lines: int) -> None:
     """Through --url, so that the command's own memory is not lost in the engine's."""
-    peaks: Figures = defaultdict(list)
+    peaks: dict[str, list[float]] = defaultdict(list)
     with servers.lorascope() as server:
         for count in (lines, 10 * lines):
             requests = [(servers.BASE, [{"type": "text", "text": "Hi"}])] * count
             source = write_input(scratch / f"in-{count}.jsonl", requests, tokens=1)
             files = ["-i", str(source), "-o", str(scratch / f"out-{count}.jsonl")]
             for name in ("a first run", "a resumed run"):
-                peaks[name].append(peak_of([*LORASCOPE, "--url", server.url, *files]))
+                peaks[name].append(peak_of([*OURS.program, "--url", server.url, *files]))
     rows = [Row(name, [more], [fewer], LEVEL, True) for name, (fewer, more) in peaks.items()]
     print_table("Peak memory, MiB", f"{10 * lines:,} lines", f"{lines:,} lines", rows)
 
@@ -133,7 +135,10 @@ def main() -> None:
     asked = parser.parse_args()
     with TemporaryDirectory() as scratch:
         if asked.runs:
-            compare_speed(Path(scratch), asked.lines, asked.runs, asked.stock_dtype, asked.only)
+            sizes = asked.lines, asked.runs, asked.stock_dtype
+            names = [asked.only] if asked.only else TARGETS
+            rows = [row for name in names for row in compare_speed(Path(scratch), name, *sizes)]
+            print_table("Lines/s", "Lorascope", "Stock", rows)
         if asked.memory_lines:
             compare_memory(Path(scratch), asked.memory_lines)
 

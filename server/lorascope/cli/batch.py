@@ -16,6 +16,7 @@ from lorascope.core.errors import EngineError, LorascopeError, StartupError, quo
 from lorascope.tasks.batch.items import StoppedError
 from lorascope.tasks.batch.procedure import Batch, Order, open_batch
 from lorascope.tasks.client.client import Client
+from lorascope.tasks.data.images import with_home
 
 log = logging.getLogger(__name__)
 
@@ -106,7 +107,7 @@ def _path(text: str, flag: str) -> Path:
         return Path("/dev/stdin")
     if text in ("", "-"):
         raise StartupError(f"{flag} cannot be {quoted(text)}: give a path.")
-    return Path(os.path.expanduser(text))  # noqa: PTH111
+    return with_home(text)
 
 
 async def _work(batch: Batch, where: target.Target, client: Client) -> None:
@@ -124,7 +125,7 @@ async def _work(batch: Batch, where: target.Target, client: Client) -> None:
 
 def _anywhere(model: str) -> str:
     """A name for the model that is the same from any working directory."""
-    folder = Path(os.path.expanduser(model))  # noqa: PTH111
+    folder = with_home(model)
     return str(folder.resolve()) if folder.is_dir() else model
 
 

@@ -1,8 +1,6 @@
 """The flags that say what `lorascope batch` asks of each file in a folder."""
 
 import argparse
-import os
-from pathlib import Path
 
 from pydantic import ValidationError
 from pydantic_core import from_json
@@ -14,6 +12,7 @@ from lorascope.core.errors import StartupError, quoted
 from lorascope.core.units import MIB
 from lorascope.tasks.batch.folder import Question
 from lorascope.tasks.client.client import Json
+from lorascope.tasks.data.images import with_home
 
 FLAGS = ("prompt", "schema", "adapter", "max_tokens", "temperature", "extra_body")
 MAX_JSON_CHARACTERS = MIB
@@ -64,7 +63,7 @@ def _serving(settings: Settings, adapter: str | None) -> tuple[Settings, str | N
             "Adapters are given, and none would answer: name one, or the base, with --adapter."
         )
     names = (None, *settings.base_names, *(module.name for module in settings.lora_modules))
-    folder = Path(os.path.expanduser(adapter or ""))  # noqa: PTH111
+    folder = with_home(adapter or "")
     if adapter in names or (settings.lora_dir and "/" not in str(adapter)):
         return settings, adapter
     try:
@@ -82,7 +81,7 @@ def _json(text: str, flag: str) -> Json:
     """An object, typed out or in a file."""
     try:
         if not text.lstrip().startswith("{"):
-            with Path(os.path.expanduser(text)).open(encoding="utf-8-sig") as file:  # noqa: PTH111
+            with with_home(text).open(encoding="utf-8-sig") as file:
                 text = file.read(MAX_JSON_CHARACTERS + 1)
         if len(text) > MAX_JSON_CHARACTERS:
             raise StartupError(f"{flag} is over the limit of 1 MiB: shorten it.")

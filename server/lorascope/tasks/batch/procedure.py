@@ -73,11 +73,8 @@ class Batch:
         """A fault in the question would be every file's, so it is found before any is sent."""
         if not (question := self.order.question):
             return
-        sample = {
-            "type": "image_url",
-            "image_url": {"url": data_url_of_word("TRY"), "detail": "low"},
-        }
-        body = question.body(sample)
+        sample = {"url": data_url_of_word("TRY"), "detail": "low"}
+        body = question.body({"type": "image_url", "image_url": sample})
         reply = await client.post(f"{CHAT}/render", body)
         if reply.status == 200:  # Only an answer compiles the schema.
             short = {"max_tokens": 1, "max_completion_tokens": None, "min_tokens": None}
