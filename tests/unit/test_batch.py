@@ -38,6 +38,7 @@ from tests.support.batches import (
 )
 from tests.support.documents import pdf_of_words
 from tests.support.images import blotches, encoded, image_part
+from tests.support.recipes import lora_of, write_recipe
 from tests.support.scripted import FOREVER
 from tests.support.server import eventually, free_port
 from tests.support.web import IMAGE
@@ -303,6 +304,26 @@ def test_a_swap_in_mid_run_stops_it(client, engine, adapter, source, out, monkey
     adapter(0)
     assert batch(client, source, out) == 0
     assert results(out).keys() == set("abcd")
+
+
+@pytest.mark.parametrize("asked", [{"model": "trial"}, {"lora": lora_of({"tuned": 0.5})}])
+def test_splits_and_blends_follow_their_parts(
+    client, engine, adapter, root, source, out, monkeypatch, asked
+):
+    split = write_recipe(root / "batch-split", "split: {tuned: 1, base: 1}")
+    client.load("trial", split).raise_for_status()
+    write_lines(source, [line(f"{n}", user=f"{n}", **asked) for n in range(16)])
+    try:
+        before_request(monkeypatch, engine, 8, lambda: adapter(1))
+        assert batch(client, source, out, "--max-inflight", 1) == 2
+        assert len(results(out)) < 16
+        adapter(0)
+        assert batch(client, source, out) == 0
+    finally:
+        client.unload("trial")
+    digests = {row["response"]["body"]["system_fingerprint"] for row in results(out).values()}
+    assert len(digests - {None}) == 1
+    assert (None in digests) == ("model" in asked)
 
 
 def test_an_unload_in_mid_run_writes_no_failures(client, engine, adapter, source, out, monkeypatch):
