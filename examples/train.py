@@ -1,5 +1,6 @@
 """Trains a LoRA adapter for each task, with plain PEFT."""
 
+import json
 import random
 import time
 from pathlib import Path
@@ -16,6 +17,8 @@ from examples.tasks import SIDE, TASKS, Task
 MODEL = "HuggingFaceTB/SmolVLM-256M-Instruct"
 OUTPUT = Path("examples/output")
 IMAGES = 40
+LABELLED_IMAGES = 20
+CHECKPOINTS = 5
 TARGETS = [
     r"vision_model\.encoder\.layers\.11\..*(_proj|fc\d)",  # The tower's last layer.
     r"connector\..*\.proj",
@@ -64,6 +67,13 @@ def answer_loss(model: PreTrainedModel, hidden: Tensor, prompt: Tensor, answer: 
     return torch.nn.functional.cross_entropy(output.logits[0], answer)
 
 
+def save(adapter: peft.PeftModel, processor: ProcessorMixin, folder: Path, step: int) -> None:
+    """The files of transformers' Trainer, but for the optimizer's."""
+    adapter.save_pretrained(folder)
+    processor.image_processor.save_pretrained(folder)  # So that it is served with one tile too.
+    (folder / "trainer_state.json").write_text(json.dumps({"global_step": step}))
+
+
 def train(task: Task, folder: Path) -> None:
     transformers.set_seed(0)
     model, processor = load_model(), load_processor()
@@ -82,11 +92,13 @@ def train(task: Task, folder: Path) -> None:
     optimizer = torch.optim.AdamW(weights, lr=1e-3, fused=True)
     steps = task.epochs * len(lessons)
     schedule = transformers.get_linear_schedule_with_warmup(optimizer, steps // 10, steps)
+    # Close together at first, where it learns fastest.
+    checkpoints = {steps // 2**halvings for halvings in range(CHECKPOINTS)}
 
     for epoch in range(1, task.epochs + 1):
         random.shuffle(lessons)
         mean = 0.0
-        for lesson in lessons:
+        for step, lesson in enumerate(lessons, start=(epoch - 1) * len(lessons) + 1):
             loss = answer_loss(model, *lesson)
             loss.backward()
             torch.nn.utils.clip_grad_norm_(weights, 1.0)
@@ -94,20 +106,38 @@ def train(task: Task, folder: Path) -> None:
             schedule.step()
             optimizer.zero_grad()
             mean += loss.item() / len(lessons)
+            if step in checkpoints:
+                save(adapter, processor, folder / f"checkpoint-{step}", step)
         print(f"{task.name}: epoch {epoch} of {task.epochs}, loss {mean:.3f}", flush=True)
 
-    adapter.save_pretrained(folder)
-    processor.image_processor.save_pretrained(folder)  # So that it is served with one tile too.
+    save(adapter, processor, folder, steps)
+
+
+def write_labelled(task: Task, folder: Path) -> None:
+    """Images that training never sees, in OpenAI's fine-tuning format."""
+    (folder / task.name).mkdir(parents=True, exist_ok=True)
+    with (folder / f"{task.name}.jsonl").open("w") as file:
+        for number, sample in enumerate(task.samples("test", LABELLED_IMAGES), start=1):
+            path = f"{task.name}/{number:02}.png"
+            sample.image.save(folder / path)
+            # "low" gives the base model one tile too.
+            image = {"type": "image_url", "image_url": {"url": path, "detail": "low"}}
+            question = {"role": "user", "content": [image, {"type": "text", "text": task.prompt}]}
+            answer = {"role": "assistant", "content": sample.answer}
+            print(json.dumps({"messages": [question, answer]}), file=file)
 
 
 def main() -> None:
     start = time.monotonic()
     (OUTPUT / "images").mkdir(parents=True, exist_ok=True)
     for task in TASKS:
+        write_labelled(task, OUTPUT / "labelled")
         train(task, OUTPUT / "adapters" / task.name)
         for number, sample in enumerate(task.samples("show", 10)[::3], start=1):
             sample.image.save(OUTPUT / "images" / f"{task.name}-{number}.png")
     print(f"Wrote {OUTPUT} in {time.monotonic() - start:.0f} s. Next:")
+    run, rows = OUTPUT / "adapters" / "receipts", OUTPUT / "labelled" / "receipts.jsonl"
+    print(f"  lorascope eval {MODEL} {run} --data {rows}")
     print(f"  lorascope serve {MODEL} --lora-dir {OUTPUT / 'adapters'}")
 
 
