@@ -3,14 +3,16 @@
 import base64
 import json
 import math
+import tracemalloc
 from itertools import islice
 
 import pytest
 
-from lorascope.core.errors import UnreadableFileError
+from lorascope.core.errors import ImageUrlError, UnreadableFileError
 from lorascope.tasks.data import records
 from lorascope.tasks.data.images import read_image
-from lorascope.tasks.data.rows import read_rows
+from lorascope.tasks.data.rows import every_row, read_rows
+from lorascope.tasks.data.values import as_json
 from tests.support.images import blotches, data_url, encoded
 
 PNG, OTHER = encoded(blotches(1)), encoded(blotches(2))
@@ -155,7 +157,7 @@ def test_a_path_may_start_at_the_working_directory(file, monkeypatch):
         (b"[" * 101 + b"]" * 101, "more than 100 levels deep"),
         (asking("\ud83d"), "half of a \\u escape pair"),
         ("words", "must be a JSON object, not 'words'"),
-        ({"question": "a"}, "only the keys ['question']"),
+        ({"topic": "a"}, "only the keys ['topic']"),
         ({"messages": "[]"}, "Its messages, '[]', is not valid: Input should be a valid list"),
         ({"messages": ["a"]}, "Its messages[0], 'a', is not valid: it must be a JSON object"),
         (asking(None), "Its messages[1] is not valid: it needs a content"),
@@ -176,7 +178,7 @@ def test_a_path_may_start_at_the_working_directory(file, monkeypatch):
         (asking(TAGGED, images=["\0" + "a" * 9000]), "There is no image file"),
         (asking(TAGGED, images=["~\0"]), "There is no image file"),
         (asking(TAGGED, images=["file://[a.png"]), "There is no image file"),
-        (asking(TAGGED, images=["https://site.invalid/a.png"]), "is on the web: download it"),
+        ({"question": "a", "answers": [{"answer": "b"}]}, "must be 1 to 64 texts"),
         ({"messages": chat([{"type": "image"}], "a", "b"), **IMAGES}, "image in a system message"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
@@ -197,7 +199,7 @@ def test_a_fault_names_its_line_and_its_cause(row, cause, file):
         ([ROW, {"a": 1}], "Cannot use row 2 of"),
         (f"\n[\n{LINE},\n]".encode(), r"Line [34] of .* is not valid JSON"),
         (b"query,response\na,b", "write a JSON object on each line"),
-        (b"PAR1\x15\x04\xff", "save it as JSON or JSON Lines"),
+        (b"PAR1\x15\x04\xff", "save it as JSON, JSON Lines or CSV"),
         (LINE.encode("utf-16"), "is not text in UTF-8"),
         (LINE.encode("cp1252"), "is not text in UTF-8"),
     ],
@@ -213,14 +215,125 @@ def test_a_path_that_is_no_file(file):
             next(read_rows(path))
 
 
-def test_the_limits_on_size(file, monkeypatch):
-    monkeypatch.setattr(records, "MAX_LINE_CHARACTERS", len(LINE) + 1)
-    monkeypatch.setattr(records, "MAX_CHARACTERS", 3 * len(LINE))
-    assert len(read(file, f"[{LINE},{LINE}]".encode())) == 2  # A list may fill one line.
-    for text, what in {
-        f"{LINE}  \n": "Line 1 of",
-        f"{LINE}\n" * 3: "Up to line 3,",
-        f"[{LINE},{LINE},{LINE}]": "The list in",
-    }.items():
+def test_the_limit_is_on_a_row_and_not_on_the_file(file, monkeypatch):
+    monkeypatch.setattr(records, "MAX_ROW_CHARACTERS", len(LINE) + 1)
+    monkeypatch.setattr(records, "PIECE", 16)
+    assert len(read(file, f"[{','.join([LINE] * 9)}]".encode())) == 9  # A list may fill one line.
+    assert len(read(file, f"{LINE}\n".encode() * 9)) == 9
+    long = LINE.replace(ASKED, ASKED * 99)
+    for text, what in {f"{LINE}  \n": "Line 1 of", f"[{LINE},\n{long}]": "line 2 of"}.items():
         with pytest.raises(UnreadableFileError, match=f"{what} .* is over the limit"):
             read(file, text.encode())
+
+
+@pytest.mark.parametrize("piece", [1, 2, 3, 7, 64])
+def test_a_list_is_the_same_wherever_its_pieces_end(piece, file, monkeypatch):
+    monkeypatch.setattr(records, "PIECE", piece)
+    items = [{"a": '\\"]😀,', "b": [True, None, -1.5e-07]}, 123456, "text", {"c": {"d": False}}]
+    file.write_text(json.dumps(items, indent=1))
+    assert [json.loads(as_json(item)) for _, item in records.records(file)] == items
+
+
+@pytest.mark.parametrize("text", [f"[{LINE}", f"[{LINE} {LINE}]", f"[{LINE}]\n[{LINE}]"])
+def test_a_list_that_is_cut_short_or_goes_on(text, file):
+    with pytest.raises(UnreadableFileError, match="is not valid JSON"):
+        read(file, text.encode())
+
+
+def test_a_list_is_not_held_whole(file):
+    file.write_text(json.dumps([{"text": "a" * 10_000}] * 1000))
+    tracemalloc.start()
+    try:
+        assert sum(1 for _ in records.records(file)) == 1000
+        assert tracemalloc.get_traced_memory()[1] < file.stat().st_size / 5
+    finally:
+        tracemalloc.stop()
+
+
+def test_an_image_on_the_web_is_named_and_not_read(file):
+    [row] = read(file, asking(TAGGED, images=["https://site.invalid/a.png"]))
+    with pytest.raises(ImageUrlError, match="is on the web: download it"):
+        read_image(row.images[0].url)
+
+
+def test_openais_detail_is_kept(file):
+    image = {"url": "pics/a b.png", "detail": "low"}
+    [row] = read(file, with_part({"type": "image_url", "image_url": image}))
+    assert row.images[0].detail == "low"
+
+
+@pytest.mark.parametrize(
+    ("row", "labels"),
+    [
+        ({"question": "a", "answers": ["b", "c", "b"]}, ("b", "c")),
+        ({"question": "a", "answers": "['b', 'c']"}, ("b", "c")),
+        ({"question": "a", "answer": "[1, 2]"}, ("[1, 2]",)),
+        ({"question": "a", "label": ["b", "c"]}, ('["b", "c"]',)),
+        ({"question": "a", "Ground Truth": {"n": 7.5, "ü": None}}, ('{"n": 7.5, "ü": null}',)),
+        ({"messages": chat("a", roles=["user"]), "solution": "b"}, ("b",)),
+        ({"prompt": chat("a", roles=["user"]), "answer": "b"}, ("b",)),
+        (asking("a", answers=["7,50"], label="other"), (ANSWER, "7,50")),
+    ],
+)
+def test_labels_in_a_column_of_their_own(row, labels, file):
+    [row] = read(file, row)
+    assert row.labels(row.answers[-1]) == labels
+
+
+def test_a_bad_row_fails_alone_and_keeps_what_could_be_read(file):
+    lost = asking(TAGGED, images=["gone.png"], shop="Elm")
+    file.write_text("\n".join([LINE[:-9], "", json.dumps(lost), LINE]))
+    broken, lost, good = every_row(file)
+    assert [row.number for row in (broken, lost, good)] == [1, 2, 3]
+    assert "Line 1 of" in broken.fault
+    assert (lost.labels(2), lost.extra, good.fault) == ((ANSWER,), {"shop": "Elm"}, None)
+    assert "line 3 of" in lost.fault
+
+
+TABLE = f'image,question,answer,shop\npics/a b.png,{ASKED},"7,50;\n""€""",Elm\n'
+SEMICOLONS = TABLE.replace(",", ";").replace("7;50", "7,50")
+TABLES = {
+    "clean": TABLE,
+    "bom and crlf": "\ufeff" + TABLE.replace("\n", "\r\n"),
+    "semicolons": f"sep=;\n{SEMICOLONS}",
+    "tabs": TABLE.replace(",", "\t").replace("7\t50", "7,50"),
+    "a title": f'Labels, of "March;;;\n;;;\n\n{SEMICOLONS}',
+    "empty rows": TABLE.replace("shop\n", "shop\n\n,,,\n") + " , ,,\n\n",
+    "an empty column": "," + TABLE.replace("shop\n", "shop,\n,").replace("Elm", "Elm,"),
+    "other names": TABLE.replace("image,question,answer", "File Name, PROMPT ,Ground-Truth"),
+    "the header again": TABLE + "\ufeff" + TABLE.partition("\n")[0],
+}
+
+
+@pytest.mark.parametrize("name", TABLES)
+def test_a_table_as_people_save_it(name, file):
+    [row] = read(file.with_suffix(".CSV"), TABLES[name].encode())
+    assert turns_of(row) == [("user", [PNG, ASKED]), ("assistant", ['7,50;\n"€"'])]
+    assert (row.number, row.extra) == (1, {"shop": "Elm"})
+
+
+def test_a_question_for_the_rows_that_have_none(file):
+    (table := file.with_suffix(".csv")).write_text("file_name,text\npics/a b.png,7.50")
+    assert turns_of(next(every_row(table, ASKED))) == CLEAN[1:]
+    assert "no conversation" in next(every_row(table)).fault
+
+
+def test_a_tables_bad_row_fails_alone(file):
+    (table := file.with_suffix(".csv")).write_text('question,answer\na,7,50\n"a"b,c\na,b')
+    many, quoted, good = (row.fault for row in every_row(table))
+    assert ("3 cells in line 2" in many, "quotes in line 3" in quoted, good) == (True, True, None)
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        ("a.png,What?,7", "has no header that names its columns, and begins with 'a.png"),
+        ("question,answer,Answer\na,b,c", "two columns named 'Answer'"),
+        ('question,answer\na,"b\nc,d\ne,f', "The quotes in line 2 of"),
+        ("question,answer\n,\n", "has no rows"),
+    ],
+)
+def test_a_table_that_cannot_be_read(content, cause, file):
+    (table := file.with_suffix(".csv")).write_text(content)
+    with pytest.raises(UnreadableFileError, match=cause):
+        list(every_row(table))

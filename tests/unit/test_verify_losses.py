@@ -20,7 +20,7 @@ from lorascope.tasks.data.rows import Row
 from lorascope.tasks.verify.loss.candidates import IN_FORCE, Candidate, image_sizes, system_prompts
 from lorascope.tasks.verify.loss.judgement import FIRST_ROWS, Trial
 from lorascope.tasks.verify.loss.named import Named
-from lorascope.tasks.verify.loss.scorer import Ending, Scorer
+from lorascope.tasks.verify.loss.scorer import Scorer, ending_of
 from lorascope.tasks.verify.loss.search import report, search
 from lorascope.tasks.verify.loss.study import Study
 from lorascope.tasks.verify.loss.training_set import Example
@@ -146,7 +146,7 @@ def test_a_candidate_is_loaded_with_the_owners_other_lines_as_they_were(internvl
 def example(*turns):
     messages = tuple(Message(role, (text,)) for role, text in turns)
     answers = tuple(n for n, message in enumerate(messages) if message.role == "assistant")
-    return Example(Row("here", messages, answers), [])
+    return Example(Row(1, "here", messages, answers), [])
 
 
 @pytest.fixture(scope="module")
@@ -158,7 +158,7 @@ def test_each_answer_is_scored_with_its_end_token_and_nothing_else(internvl):
     turns = ("user", "A?"), ("assistant", "One."), ("user", "B?"), ("assistant", "Two <|im_end|>.")
     conversations = example(("system", "Mine."), *turns).conversations(with_system=False)
     assert [[m.role for m in each].count("system") for each in conversations] == [0, 0]
-    endings = (Ending.of(internvl, messages) for messages in conversations)
+    endings = (ending_of(internvl, messages) for messages in conversations)
     texts = [internvl.tokenizer.decode(ending.ids[: ending.scored]) for ending in endings]
     assert texts == ["One.<|im_end|>", "Two <|im_end|>.<|im_end|>"]
 

@@ -1,1 +1,1 @@
-"""Training sets, in the files that trainers read."""
+"""Labelled rows, in the files that trainers read and that spreadsheets save."""

@@ -13,7 +13,7 @@ from pydantic import (
     model_validator,
 )
 
-from lorascope.core.request import Role
+from lorascope.core.request import Detail, Role
 
 MAX_TURNS = 256
 MAX_PARTS = 256
@@ -24,7 +24,6 @@ ROLES: dict[str, Role] = {
     **dict.fromkeys(("assistant", "gpt", "bot", "model"), "assistant"),
 }
 MESSAGES_KEYS = ("messages", "conversations", "conversation")
-QUESTION_KEYS = ("instruction", "query", "prompt")
 # A prompt without these would not be the one that was trained on.
 UNREAD_KEYS = (
     *("tools", "functions", "tool_calls", "function_call", "objects"),
@@ -91,6 +90,14 @@ class Part(Entry):
     text: Text = ""
     # Without one, an image part stands for the next in the row's list.
     source: Source | None = _either("image_url", "image", "url", "path")
+    detail: Detail = "auto"
+
+    @model_validator(mode="before")
+    @classmethod
+    def _with_detail_beside(cls, value: Any) -> Any:
+        image = _given(value).get("image_url") if isinstance(value, dict) else None
+        detail = image.get("detail") if isinstance(image, dict) else None
+        return value | {"detail": _normal(detail)} if detail else value
 
     @model_validator(mode="after")
     def _has_its_text(self) -> Self:
@@ -140,15 +147,13 @@ class Record(Entry):
     """What a row may have in any of the formats."""
 
     system: Text = _either("system", "system_prompt", default="")
-    images: Annotated[list[Source], BeforeValidator(_as_list)] = _either(
-        "images", "image", default=[], max_length=MAX_IMAGES
-    )
+    images: Annotated[list[Source], BeforeValidator(_as_list)] = Field([], max_length=MAX_IMAGES)
 
     @property
     def turns(self) -> list[Turn]:
         turns = list(self.own_turns())
         is_apart = self.system and all(turn.role != "system" for turn in turns)
-        return [_turn("system", self.system), *turns] if is_apart else turns
+        return [turn_of("system", self.system), *turns] if is_apart else turns
 
     @abstractmethod
     def own_turns(self) -> Iterable[Turn]: ...
@@ -157,37 +162,30 @@ class Record(Entry):
 class Messages(Record):
     """OpenAI's, TRL's and ms-swift's, and ShareGPT's."""
 
-    messages: Annotated[Turns, BeforeValidator(_with_pairs_apart)] = _either(
-        *MESSAGES_KEYS, default=...
-    )
+    messages: Annotated[Turns, BeforeValidator(_with_pairs_apart)]
 
     def own_turns(self) -> Iterable[Turn]:
         return self.messages
 
 
 class Pairs(Record):
-    """Alpaca's, and ms-swift's older forms."""
+    """Alpaca's, ms-swift's older forms, and a table's."""
 
     history: list[tuple[Text, Text]] = Field([], max_length=MAX_TURNS // 2)
-    instruction: Text = _either(*QUESTION_KEYS, default="")
+    query: Text = ""
     input: Text = ""
-    output: Text | None = _either("output", "response")
 
     def own_turns(self) -> Iterable[Turn]:
-        last = "\n".join(filter(None, [self.instruction, self.input])), self.output
-        for question, answer in [*self.history, last]:
-            yield _turn("user", question)
-            if answer is not None:
-                yield _turn("assistant", answer)
+        for question, answer in self.history:
+            yield from (turn_of("user", question), turn_of("assistant", answer))
+        yield turn_of("user", "\n".join(filter(None, [self.query, self.input])))
 
 
 class PromptAndCompletion(Record):
     """TRL's other form, with turns or with plain strings."""
 
     prompt: Annotated[Turns, _turns_of("user")]
-    completion: Annotated[Turns, _turns_of("assistant")] = _either(
-        "completion", "response", default=[]
-    )
+    completion: Turns = []
 
     def own_turns(self) -> Iterable[Turn]:
         """TRL trains on the completion alone, and not on any answers in the prompt."""
@@ -195,14 +193,14 @@ class PromptAndCompletion(Record):
 
 
 def format_of(row: Mapping[str, Any]) -> type[Record] | None:
-    """A converted data set often keeps the columns that it had before."""
-    given = _given(row)
-    if given.keys() & MESSAGES_KEYS:
-        return Messages
-    if given.keys() >= {"prompt", "completion"} or isinstance(given.get("prompt"), list):
-        return PromptAndCompletion
-    return Pairs if given.keys() & {*QUESTION_KEYS, "input"} else None
+    """Of a row whose columns have been sorted out."""
+    kinds: dict[str, type[Record]] = {
+        "messages": Messages,
+        "prompt": PromptAndCompletion,
+        "query": Pairs,
+    }
+    return next((kind for key, kind in kinds.items() if key in row), None)
 
 
-def _turn(role: Role, text: str) -> Turn:
+def turn_of(role: Role, text: str) -> Turn:
     return Turn.model_validate({"role": role, "content": text})

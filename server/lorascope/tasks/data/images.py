@@ -1,4 +1,4 @@
-"""The images that rows name: files on this machine, or data URLs."""
+"""The images that rows name: files on this machine, data URLs, or addresses on the web."""
 
 import os
 from contextlib import suppress
@@ -12,15 +12,15 @@ from lorascope.media.fetch.data_url import content_of, read_data_url
 from lorascope.media.formats import is_image
 
 
+def is_on_the_web(url: str) -> bool:
+    return url[:8].lower().startswith(("http://", "https://"))
+
+
 def url_of(source: str, folder: Path) -> str:
-    """A data: or file: URL. A relative path starts at `folder`, or else where the user stands."""
+    """A relative path starts at `folder`, or else where the user stands."""
     source = source.strip()
     scheme = source.partition(":")[0].lower() if ":" in source[:6] else ""
-    if scheme in ("http", "https"):
-        raise ImageUrlError(
-            f"The image {quoted(source)} is on the web: download it, and give its path."
-        )
-    if scheme == "data":
+    if scheme == "data" or is_on_the_web(source):
         return source
     for start, spelling in product((folder, Path()), (source, source.replace("\\", "/"))):
         with suppress(OSError, ValueError):
@@ -43,6 +43,10 @@ def with_home(path: str | Path) -> Path:
 
 def read_image(url: str, limit_factor: float = 1) -> bytes:
     """The file behind a URL from `url_of`."""
+    if is_on_the_web(url):
+        raise ImageUrlError(
+            f"The image {quoted(url)} is on the web: download it, and give its path."
+        )
     if not url.startswith("file:"):
         return read_data_url(url, limit_factor)
     path = Path(_path_in(url))
@@ -51,6 +55,13 @@ def read_image(url: str, limit_factor: float = 1) -> bytes:
         return path.read_bytes()
     except OSError as error:
         raise ImageUrlError(f"Cannot read {path}: {error.strerror}.") from error
+
+
+def size_of(url: str) -> int:
+    """About how many bytes `read_image` would give."""
+    with suppress(OSError):
+        return Path(_path_in(url)).stat().st_size if url.startswith("file:") else len(url)
+    return 0
 
 
 def _path_in(url: str) -> str:

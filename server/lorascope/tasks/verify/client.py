@@ -13,21 +13,13 @@ from lorascope.core.errors import RequestError
 from lorascope.core.request import MAX_TOP_LOGPROBS
 from lorascope.prompts.style import PromptStyle
 from lorascope.protocol.generation import MAX_LISTED_TOKENS
+from lorascope.tasks.data.ending import PLAIN_ANSWER
 from lorascope.tasks.verify.questions import ANSWER_TOKENS, TOKENS_AFTER_LEAD, Question
 from lorascope.tasks.verify.verdict import Scores
 
 T = TypeVar("T")
 
 REQUESTS_AT_ONCE = 16
-# A lorascope.yaml may have a default for each of these, which would change the answer.
-PLAIN_ANSWER = {
-    "temperature": 0,
-    "repetition_penalty": 1,
-    "presence_penalty": 0,
-    "frequency_penalty": 0,
-    "stop": [],
-    "response_format": {"type": "text"},
-}
 
 
 @dataclass(frozen=True)

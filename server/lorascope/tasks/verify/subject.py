@@ -20,6 +20,7 @@ from lorascope.model.checkpoint import Checkpoint
 from lorascope.model.dequantize import check_format
 from lorascope.prompts.style import PromptStyle
 from lorascope.runtime.status import Status
+from lorascope.tasks.downloads import download_dir
 from lorascope.tasks.verify.questions import ANSWER_TOKENS, MAX_EDGE, Material, Question
 from lorascope.tasks.verify.weights import write_dequantized
 
@@ -41,7 +42,7 @@ class Subject:
         self.scratch = scratch
         self.adapter = scratch / ADAPTER  # A copy, which a running trainer cannot change.
         self.adapter.mkdir()
-        found = source.fetch(adapter, _download_dir(given))
+        found = source.fetch(adapter, download_dir(given))
         self.digest = source.snapshot(found, self.adapter)
         self.variants = scratch / "variants"  # Where the server may load other settings from.
         self.variants.mkdir()
@@ -117,18 +118,6 @@ def with_engine_flags(settings: Settings, *words: str) -> Settings:
 
 def name_of(dtype: torch.dtype) -> str:
     return str(dtype).removeprefix("torch.")
-
-
-def _download_dir(settings: Settings) -> str | None:
-    """The flag is vLLM's, whose import is not waited for unless it may be there."""
-    flags = settings.engine_flags
-    words = (*flags.config, *flags.environment, *flags.command_line)
-    if not any(word.lstrip("-").startswith("do") for word in words):  # A prefix of it will do.
-        return None
-    from lorascope.engine.vllm.flags import parse_engine_flags
-
-    folder: str | None = parse_engine_flags(flags, settings.model).download_dir
-    return folder
 
 
 def _origin(changes: AdapterChanges, found: source.AdapterFiles) -> dict[str, Any]:

@@ -1,13 +1,11 @@
 """The loss on the rows' answers, from a server that loads the adapter with each candidate."""
 
 import json
-import operator
 import os
 import shutil
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from itertools import takewhile
 from statistics import fmean
 from typing import Any
 
@@ -19,8 +17,9 @@ from lorascope.core.request import Message, Part
 from lorascope.prompts.processor_settings import token_side
 from lorascope.prompts.settings import PromptSettings
 from lorascope.prompts.style import PromptStyle
+from lorascope.tasks.data.ending import PLAIN_ANSWER, SCORING, Ending
 from lorascope.tasks.data.images import read_image
-from lorascope.tasks.verify.client import PLAIN_ANSWER, Client, in_parallel
+from lorascope.tasks.verify.client import Client, in_parallel
 from lorascope.tasks.verify.loss.judgement import FIRST_ROWS, Trial
 from lorascope.tasks.verify.loss.training_set import Example
 from lorascope.tasks.verify.subject import ADAPTER, BASE, Subject
@@ -29,22 +28,9 @@ from lorascope.tasks.verify.weights import write_settings
 ROWS_AT_ONCE = 4  # Scoring a prompt takes much of the engine's memory.
 
 
-@dataclass(frozen=True)
-class Ending:
-    """A prompt's tokens from where its last answer begins."""
-
-    ids: Sequence[int]
-    scored: int  # The answer and its end token, without what the template writes after that.
-
-    @classmethod
-    def of(cls, style: PromptStyle, messages: Sequence[Message]) -> "Ending":
-        asked, whole = style.builder.draft(messages[:-1]), style.builder.draft(messages, "closed")
-        shared = takewhile(bool, map(operator.eq, asked.ids, whole.ids))
-        ids = whole.ids[len(list(shared)) :]
-        if not ids:
-            raise RequestError("The chat template leaves out its answer: leave the row out.")
-        text = takewhile(lambda token: token not in style.answers.stop_token_ids, ids)
-        return cls(ids, min(len(list(text)) + 1, len(ids)))
+def ending_of(style: PromptStyle, messages: Sequence[Message]) -> Ending:
+    asked, whole = style.builder.draft(messages[:-1]), style.builder.draft(messages, "closed")
+    return Ending.between(asked.ids, whole.ids, style.answers.stop_token_ids)
 
 
 @dataclass(frozen=True)
@@ -111,15 +97,14 @@ class Scorer:
             prompt = self.client.post("/v1/chat/completions/render", body, example.row.place).json()
             key = setup.model, id(example), hash(tuple(prompt["token_ids"])), steps
             if key not in self._known:  # Many candidates leave a row as it is.
-                self._known[key] = self._losses(body, Ending.of(setup.style, messages), example)
+                self._known[key] = self._losses(body, ending_of(setup.style, messages), example)
             losses += self._known[key]
             inputs.append(key)
         return _Scored(fmean(losses), tuple(inputs), prompt["image_tokens"])
 
     def _losses(self, body: Mapping[str, Any], ending: Ending, example: Example) -> list[float]:
         reply = self.client.post("/v1/chat/completions", body, example.row.place).json()
-        scores = zip(ending.ids, reply["prompt_logprobs"][-len(ending.ids) :], strict=True)
-        return [-score[str(token)]["logprob"] for token, score in list(scores)[: ending.scored]]
+        return ending.losses(reply["prompt_logprobs"])
 
     def _resizing(self, style: PromptStyle, example: Example) -> Hashable:
         """What is done to the images and need not show in their tokens."""
@@ -138,8 +123,7 @@ class Scorer:
             {"role": m.role, "content": list(map(self._part, m.parts)), "reasoning": m.reasoning}
             for m in messages
         ]
-        scoring = {"add_generation_prompt": False, "max_tokens": 1, "prompt_logprobs": 0}
-        return {"model": model, "messages": turns, **PLAIN_ANSWER, **scoring}
+        return {"model": model, "messages": turns, **PLAIN_ANSWER, **SCORING}
 
     def _part(self, part: Part) -> dict[str, Any]:
         if isinstance(part, str):

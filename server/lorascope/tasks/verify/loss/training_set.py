@@ -11,7 +11,7 @@ from lorascope.core.errors import RequestError, StartupError
 from lorascope.core.request import Message
 from lorascope.media.image.decode import EncodedImage, Size
 from lorascope.tasks.data.images import read_image
-from lorascope.tasks.data.rows import Row, faults_in, read_rows
+from lorascope.tasks.data.rows import NO_ANSWER, Row, faults_in, read_rows
 
 DEFAULT_ROWS = 32
 MAX_ROWS = 1024
@@ -27,10 +27,7 @@ class Example:
     def of(cls, row: Row, limit_factor: float) -> Self:
         with faults_in(row.place):
             if not row.answers:
-                raise RequestError(
-                    "It has no answer to score: give it an assistant's message that was trained "
-                    "on, or the key output, response or completion."
-                )
+                raise RequestError(NO_ANSWER)
             return cls(row, [_size_of(image.url, limit_factor) for image in row.images])
 
     @property

@@ -1,0 +1,110 @@
+"""The names that people give to the columns of a labelled set."""
+
+import ast
+import json
+import re
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+from lorascope.core.errors import RequestError, quoted
+from lorascope.tasks.data.formats import MESSAGES_KEYS, UNREAD_KEYS
+from lorascope.tasks.data.values import as_text
+
+# Where a row has several of one kind, the first here counts, and the others are extra columns.
+IMAGE = (
+    *("images", "image", "image_path", "image_paths", "image_file", "image_url", "image_name"),
+    *("image_filename", "img", "img_path", "picture", "photo", "file_name", "filename"),
+    *("file_path", "filepath", "file", "path"),
+)
+QUESTION = ("instruction", "query", "prompt", "question", "problem", "input")
+ANSWER = (
+    *("completion", "output", "response", "answer", "answers", "label", "labels", "ground_truth"),
+    *("gt", "target", "solution", "expected", "expected_answer", "expected_output"),
+    *("correct_answer", "reference", "transcription", "caption", "text"),
+)
+SYSTEM = ("system", "system_prompt")
+MAY_HOLD_SEVERAL = ("answer", "answers")
+MAX_LABELS = 64
+MAX_LIST_CHARACTERS = 65_536  # Of a list that is written in one cell.
+
+
+def normal(name: Any) -> str:
+    return re.sub(r"[\s_-]+", "_", str(name).strip().lower())
+
+
+def find(kind: Iterable[str], names: Iterable[str]) -> str | None:
+    """The one of `names` that holds this kind."""
+    spelled = {normal(name): name for name in names}
+    return next((spelled[usual] for usual in kind if usual in spelled), None)
+
+
+@dataclass(frozen=True)
+class Columns:
+    """A row, sorted out."""
+
+    own: dict[str, Any]  # The conversation, under the keys that trainers use.
+    labels: tuple[str, ...]  # From a column of its own: each is a right answer.
+    extra: dict[str, Any]
+
+
+def sort_out(row: Mapping[str, Any], question: str | None) -> Columns:
+    """`question` is for a row that has none."""
+    extra = dict(row)
+
+    def take(kind: Iterable[str]) -> tuple[str, Any]:
+        name = find(kind, (name for name, value in extra.items() if value is not None))
+        return (normal(name), extra.pop(name)) if name else ("", None)
+
+    own = dict(map(take, [SYSTEM, *([key] for key in UNREAD_KEYS)]))
+    is_chat = bool(find(MESSAGES_KEYS, (name for name in row if row[name] is not None)))
+    # Beside a conversation, a vaguer name tells where the row came from.
+    own["images"] = _images(take(IMAGE[:2] if is_chat else IMAGE)[1])
+    if is_chat:
+        own["messages"] = take(MESSAGES_KEYS)[1]
+        is_answered = _ends_in_an_answer(own["messages"])
+        kind = MAY_HOLD_SEVERAL[1:] if is_answered else ANSWER[:-2]
+        return Columns(own, _labels(*take(kind)), extra)
+    name, answer = take(ANSWER)
+    _, asked = take(QUESTION)
+    if isinstance(asked, list) or name == "completion":
+        is_turns = isinstance(answer, list) and all(isinstance(turn, dict) for turn in answer)
+        own |= {"prompt": asked or question, "completion": answer if is_turns else []}
+        return Columns(own, () if is_turns else _labels(name, answer), extra)
+    if asked is not None or question is not None:
+        own |= {"query": asked or question, "input": take(["input"])[1]}
+        own["history"] = take(["history"])[1]
+    return Columns(own, _labels(name, answer), extra)
+
+
+def _ends_in_an_answer(messages: Any) -> bool:
+    last = messages[-1] if isinstance(messages, list) and messages else None
+    said = {normal(k): normal(v) for k, v in last.items()} if isinstance(last, dict) else {}
+    return said.get("role", said.get("from")) not in ("user", "human")
+
+
+def _images(value: Any) -> Any:
+    return _list_in(value) or value
+
+
+def _labels(name: str, value: Any) -> tuple[str, ...]:
+    if value is None:
+        return ()
+    if name == "answers":
+        value = _list_in(value) or value
+    is_several = name in MAY_HOLD_SEVERAL and isinstance(value, list)
+    if is_several and 0 < len(value) <= MAX_LABELS and all(isinstance(v, str) for v in value):
+        return tuple(dict.fromkeys(map(str, value)))
+    if name == "answers" and not isinstance(value, str):
+        raise RequestError(f"Its answers, {quoted(value)}, must be 1 to {MAX_LABELS} texts.")
+    return (as_text(value),)
+
+
+def _list_in(cell: Any) -> list[str] | None:
+    """A table holds a list as JSON does, or as pandas writes it."""
+    if isinstance(cell, str) and cell.lstrip().startswith("[") and len(cell) <= MAX_LIST_CHARACTERS:
+        for parse in (json.loads, ast.literal_eval):
+            with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+                return [str(item) for item in parse(cell.strip())]
+    return None
