@@ -1,6 +1,6 @@
 """What the commands print."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from lorascope.core.errors import quoted
@@ -12,6 +12,19 @@ def table(title: str, rows: Mapping[str, Any]) -> str:
     width = max([10, *(len(label) + 2 for label in rows)])
     lines = (f"{label:<{width}}{value}" for label, value in rows.items() if value != "")
     return "\n  ".join([title, *lines])
+
+
+def columns(lines: Sequence[Sequence[str]]) -> str:
+    """Names in the first, and figures to the right in the others."""
+    cells = [list(map(printable, line)) for line in lines]
+    first, *widths = (max(map(len, column)) for column in zip(*cells, strict=True))
+    padded = ([name.ljust(first), *map(str.rjust, rest, widths)] for name, *rest in cells)
+    return "\n".join(f"  {'  '.join(line)}".rstrip() for line in padded)
+
+
+def printable(text: str) -> str:
+    """With no character that a terminal would obey."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
 def settings_table(changes: Report) -> str:

@@ -1,0 +1,1 @@
+"""`lorascope eval`: the base model and each adapter, scored on labelled rows."""

@@ -1,0 +1,80 @@
+"""Where to draw a score against the training step. Places are percentages, from the top left."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from lorascope.tasks.eval.metrics import Metric
+
+TICKS = 4
+
+
+@dataclass(frozen=True)
+class Axis:
+    """From one round number to another."""
+
+    first: int
+    last: int
+    unit: float
+
+    @classmethod
+    def over(cls, low: float, high: float, least_unit: float) -> "Axis":
+        rough = max((high - low) / TICKS, least_unit)
+        decade = 10.0 ** math.floor(math.log10(rough))
+        unit = next(decade * times for times in (1, 2, 5, 10) if decade * times * 1.25 >= rough)
+        first = math.floor(round(low / unit, 6))
+        return cls(first, max(math.ceil(round(high / unit, 6)), first + 1), unit)
+
+    def place(self, value: float) -> float:
+        return round(100 * (value / self.unit - self.first) / (self.last - self.first), 2)
+
+    @property
+    def ticks(self) -> list[float]:
+        return [round(n * self.unit, 9) for n in range(self.first, self.last + 1)]
+
+
+@dataclass(frozen=True)
+class Point:
+    model: dict[str, Any]
+    x: float
+    y: float
+    top: float  # Of its interval, as is the next.
+    bottom: float
+
+
+@dataclass(frozen=True)
+class Chart:
+    metric: Metric
+    runs: dict[str, list[Point]]
+    base: float | None
+    x_ticks: list[tuple[float, str]]
+    y_ticks: list[tuple[float, str]]
+
+
+def chart_of(metric: Metric, models: Sequence[dict[str, Any]]) -> Chart | None:
+    """The base model comes first, and is a level line. It takes two checkpoints to make a chart."""
+
+    def spread(model: dict[str, Any]) -> list[float]:
+        score = model["scores"][metric.name]
+        return [score["value"] if score[k] is None else score[k] for k in ("value", "high", "low")]
+
+    base = models[0]["scores"][metric.name]["value"]
+    shown = [m for m in models if m["step"] is not None and spread(m)[0] is not None]
+    if len(shown) < 2:
+        return None
+    values = [value for model in shown for value in spread(model)]
+    values += [] if base is None else [base]
+    x = Axis.over(0, max(model["step"] for model in shown), least_unit=1)
+    y = Axis.over(min(values), max(values), least_unit=0.0001)
+    runs: dict[str, list[Point]] = {}
+    for model in sorted(shown, key=lambda model: model["step"]):
+        heights = (100 - y.place(value) for value in spread(model))
+        runs.setdefault(model["run"], []).append(Point(model, x.place(model["step"]), *heights))
+    return Chart(
+        metric,
+        runs,
+        None if base is None else 100 - y.place(base),
+        [(x.place(tick), f"{tick:,.0f}") for tick in x.ticks],
+        [(100 - y.place(t), f"{100 * t:g}%" if metric.compare else f"{t:g}") for t in y.ticks],
+    )
