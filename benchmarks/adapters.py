@@ -8,11 +8,11 @@ from transformers import AutoModelForImageTextToText
 
 
 def write_adapters(
-    model: str, folder: Path, count: int, rank: int, dora: bool = False
+    model: str, folder: Path, count: int, rank: int, dora: bool = False, targets: str = "all-linear"
 ) -> list[Path]:
-    """Write adapters on every linear layer of the language model, tower and projector."""
+    """By default, on every linear layer of the language model, tower and projector."""
     base = AutoModelForImageTextToText.from_pretrained(model, dtype=torch.float32)
-    config = LoraConfig(r=rank, lora_alpha=2 * rank, target_modules="all-linear", use_dora=dora)
+    config = LoraConfig(r=rank, lora_alpha=2 * rank, target_modules=targets, use_dora=dora)
     tuned = get_peft_model(base, config)
     paths = [folder / f"{'dora' if dora else 'lora'}{rank}-{index}" for index in range(count)]
     for seed, path in enumerate(paths):

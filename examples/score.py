@@ -1,51 +1,28 @@
-"""Scores the base model and each adapter on fresh images, both served and under PEFT."""
+"""Holds the --results of `lorascope eval` against PEFT's own generations, marked separately."""
 
 import argparse
-import base64
-import io
-import os
-from concurrent.futures import ThreadPoolExecutor
+import json
+from collections import defaultdict
+from contextlib import suppress
+from pathlib import Path
+from statistics import fmean
 
-import openai
 import peft
 import transformers
-from PIL import Image
 
 from examples.tasks import TASKS, Sample, Task
-from examples.train import MODEL, OUTPUT, encode, load_model, load_processor
+from examples.train import OUTPUT, encode, load_model, load_processor
 
-MAX_TOKENS = 128  # Room for the base model to read out a whole receipt.
+MAX_TOKENS = 64
 BATCH = 10
-ROW = "{:<10}{:<10}{:>8}{:>8}{:>12}   {}"
-
-
-def data_url(image: Image.Image) -> str:
-    file = io.BytesIO()
-    image.save(file, "PNG")
-    return f"data:image/png;base64,{base64.b64encode(file.getvalue()).decode()}"
-
-
-def ask_server(client: openai.OpenAI, name: str, task: Task, samples: list[Sample]) -> list[str]:
-    def ask(sample: Sample) -> str:
-        image = {"url": data_url(sample.image), "detail": "low"}  # One tile, for the base too.
-        content = [{"type": "image_url", "image_url": image}, {"type": "text", "text": task.prompt}]
-        reply = client.chat.completions.create(
-            model=name,
-            messages=[{"role": "user", "content": content}],
-            temperature=0,
-            max_tokens=MAX_TOKENS,
-        )
-        return (reply.choices[0].message.content or "").strip()
-
-    with ThreadPoolExecutor(BATCH) as pool:
-        return list(pool.map(ask, samples))
+ROW = "{:<16}{:>8}{:>8}{:>12}"
 
 
 def ask_peft(name: str, task: Task, samples: list[Sample]) -> list[str]:
     """Loads the saved folder and runs the whole model, with none of the training's shortcuts."""
     model, processor = load_model(), load_processor()
-    if name != MODEL:
-        model = peft.PeftModel.from_pretrained(model, OUTPUT / "adapters" / name)
+    if name != "base":
+        model = peft.PeftModel.from_pretrained(model, OUTPUT / "adapters" / task.name / name)
     replies = []
     for start in range(0, len(samples), BATCH):
         images = [sample.image for sample in samples[start : start + BATCH]]
@@ -56,44 +33,49 @@ def ask_peft(name: str, task: Task, samples: list[Sample]) -> list[str]:
     return [reply.strip() for reply in replies]
 
 
-def tally(marks: list[bool]) -> str:
-    return f"{sum(marks)}/{len(marks)}"
+def mark(label: str, reply: str) -> float:
+    """Exact match for a dial, and the share of right fields for a receipt."""
+    if not label.startswith("{"):
+        return float(reply.removesuffix(".") == label)
+    with suppress(ValueError, TypeError):
+        wanted, given = json.loads(label), json.loads(reply)
+        return fmean(wanted.get(key) == given.get(key) for key in wanted | given)
+    return 0.0
 
 
-def compare(client: openai.OpenAI, name: str, task: Task, samples: list[Sample]) -> str:
-    served, reference = ask_server(client, name, task, samples), ask_peft(name, task, samples)
-    return ROW.format(
-        task.name,
-        "base" if name == MODEL else "adapter",
-        tally([sample.accepts(reply) for sample, reply in zip(samples, served, strict=True)]),
-        tally([sample.accepts(reply) for sample, reply in zip(samples, reference, strict=True)]),
-        tally([ours == theirs for ours, theirs in zip(served, reference, strict=True)]),
-        repr(served[0][:70]),
-    )
+def ranks(scores: list[float]) -> list[int]:
+    return [1 + sum(other > own + 1e-9 for other in scores) for own in scores]
+
+
+def compare(task: Task, results: list[dict]) -> bool:
+    """Prints both sides' scores, and tells whether they rank the models alike."""
+    by_model = defaultdict(list)
+    for result in sorted(results, key=lambda result: result["row"]):
+        by_model[result["model"]].append(result)
+    ours, theirs = [], []
+    print(ROW.format("Model", "eval", "PEFT", "Same reply"))
+    for name, rows in by_model.items():
+        samples = task.samples("test", len(rows))
+        replies = ask_peft(name, task, samples)
+        ours.append(fmean(next(iter(row["scores"].values())) for row in rows))
+        theirs.append(fmean(map(mark, (sample.answer for sample in samples), replies)))
+        same = sum(row["answer"] == reply for row, reply in zip(rows, replies, strict=True))
+        shares = f"{ours[-1]:.1%}", f"{theirs[-1]:.1%}", f"{same}/{len(rows)}"
+        print(ROW.format(name, *shares), flush=True)
+    return ranks(ours) == ranks(theirs)
 
 
 def main() -> None:
+    tasks = {task.name: task for task in TASKS}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--url", default="http://127.0.0.1:8000/v1", help="default: %(default)s")
-    parser.add_argument("--images", type=int, default=20, help="per task; default: %(default)s")
+    parser.add_argument("task", choices=tasks)
+    parser.add_argument("results", type=Path, help=f"from a run with --max-tokens {MAX_TOKENS}")
     args = parser.parse_args()
-    if args.images < 1:
-        parser.error("--images must be at least 1")
-
-    client = openai.OpenAI(base_url=args.url, api_key=os.getenv("OPENAI_API_KEY", "unused"))
-    try:
-        served = {model.id for model in client.models.list()}
-    except openai.APIError as error:
-        raise SystemExit(f"Cannot list the models at {args.url}: {error}") from None
-    if missing := {MODEL, *(task.name for task in TASKS)} - served:
-        raise SystemExit(f"Not served: {', '.join(sorted(missing))}. See examples/README.md.")
-
     transformers.logging.disable_progress_bar()  # It would break up the table.
-    print(ROW.format("Task", "Model", "Served", "PEFT", "Same reply", "First reply"), flush=True)
-    for task in TASKS:
-        samples = task.samples("test", args.images)
-        for name in (MODEL, task.name):
-            print(compare(client, name, task, samples), flush=True)
+    with args.results.open(encoding="utf-8") as lines:
+        if not compare(tasks[args.task], list(map(json.loads, lines))):
+            raise SystemExit("They rank the models differently.")
+    print("They rank the models alike.")
 
 
 if __name__ == "__main__":

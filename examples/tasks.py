@@ -1,17 +1,15 @@
-"""Two tasks on drawn images: how each is drawn, asked and marked."""
+"""Two tasks on drawn images: how each is drawn and asked."""
 
 import datetime
 import json
 import math
 import random
-import re
 from collections.abc import Callable
 from dataclasses import dataclass
 
 from PIL import Image, ImageDraw
 
 SIDE = 512  # One of SmolVLM's tiles.
-NUMBERS = "zero one two three four five six seven eight nine"
 OWNERS = "Alder Birch Castle Delta Ember Fjord Garnet Harbor Indigo Juniper Kestrel Lantern Maple"
 TRADES = "Bakery Cafe Deli Diner Grocer Kitchen Market Pantry"
 GOODS = "Apples Bagel Butter Cheese Coffee Eggs Honey Juice Milk Olives Pasta Rice Salad Soup Tea"
@@ -21,17 +19,6 @@ GOODS = "Apples Bagel Butter Cheese Coffee Eggs Honey Juice Milk Olives Pasta Ri
 class Sample:
     image: Image.Image
     answer: str  # What an adapter is taught to say.
-    facts: list[list[str]]  # What any right reply holds, each in one of its spellings.
-
-    def accepts(self, reply: str) -> bool:
-        """Ignores format, case and extra words, so that the base model has a fair chance."""
-        return all(any(mentions(reply, spelling) for spelling in fact) for fact in self.facts)
-
-
-def mentions(reply: str, words: str) -> bool:
-    # The guards keep 1.50 from being found in 11.50, or 1 in 1.50.
-    pattern = rf"(?<!\w)(?<!\d\.){re.escape(words)}(?!\w|\.\d)"
-    return re.search(pattern, reply, re.IGNORECASE) is not None
 
 
 def colour(rng: random.Random, low: int, high: int) -> tuple[int, ...]:
@@ -57,7 +44,7 @@ def draw_dial(rng: random.Random, index: int) -> Sample:
     outline = [towards(needle, 0.68), towards(needle + 3, 0.07), towards(needle - 3, 0.07)]
     pen.polygon(outline, (rng.randint(150, 230), *colour(rng, 0, 60)[:2]))
     pen.circle((x, y), 20, ink)
-    return Sample(image, str(reading), [[str(reading), NUMBERS.split()[reading]]])
+    return Sample(image, str(reading))
 
 
 def draw_receipt(rng: random.Random, index: int) -> Sample:
@@ -84,11 +71,8 @@ def draw_receipt(rng: random.Random, index: int) -> Sample:
         pen.text((right - 24, y), f"{cents / 100:.2f}", ink, anchor="ra", font_size=26)
     image = image.rotate(rng.uniform(-4, 4), Image.Resampling.BICUBIC, fillcolor=table)
 
-    amount = f"{total / 100:.2f}"
-    dates = [str(date), f"{date:%d %b %Y}", f"{date:%-d %b %Y}", f"{date:%-d %B %Y}"]
-    dates += [f"{date:%b %-d, %Y}", f"{date:%B %-d, %Y}"]
-    answer = json.dumps({"shop": shop, "date": str(date), "total": amount})
-    return Sample(image, answer, [[shop], dates, [amount]])
+    answer = json.dumps({"shop": shop, "date": str(date), "total": f"{total / 100:.2f}"})
+    return Sample(image, answer)
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,8 @@ import torch
 import transformers
 
 from examples import score, train
-from examples.tasks import TASKS, Sample, mentions
+from examples.tasks import TASKS
+from lorascope.tasks.eval.survey import LabelledSet, Survey
 
 each_task = pytest.mark.parametrize("task", TASKS, ids=lambda task: task.name)
 
@@ -17,33 +18,12 @@ def test_images_are_repeatable_and_no_two_are_alike(task):
     assert len({*drawn("train"), *drawn("test"), *drawn("show")}) == 30
 
 
-@each_task
-def test_a_sample_accepts_its_own_answer_and_no_other(task):
-    samples = task.samples("test", 10)
-    for sample in samples:
-        assert [other for other in samples if sample.accepts(other.answer)] == [sample]
-
-
-@pytest.mark.parametrize(
-    ("reply", "words", "found"),
-    [
-        ("The total is $1.50.", "1.50", True),
-        ("ALDER CAFE", "Alder Cafe", True),
-        ("It points to 1.", "1", True),
-        ("11.50", "1.50", False),
-        ("1.50", "1", False),
-        ("0.5", "5", False),
-        ("none", "one", False),
-    ],
-)
-def test_marking_is_lenient_on_format_only(reply, words, found):
-    assert mentions(reply, words) is found
-
-
-def test_a_reply_needs_every_fact():
-    sample = Sample(None, "", [["Alder Cafe"], ["2021-03-04", "4 Mar 2021"]])
-    assert sample.accepts("Alder Cafe, on 4 Mar 2021")
-    assert not sample.accepts("Alder Cafe")
+@pytest.mark.parametrize(("task", "metric"), [(TASKS[0], "exact"), (TASKS[1], "fields")])
+def test_the_labelled_rows_suit_eval(task, metric, tmp_path, monkeypatch):
+    monkeypatch.setattr(train, "LABELLED_IMAGES", 3)
+    train.write_labelled(task, tmp_path)
+    survey = Survey.of(LabelledSet(tmp_path / f"{task.name}.jsonl"))
+    assert (survey.rows, survey.faulty, survey.choice()[0].name) == (3, 0, metric)
 
 
 def test_the_training_shortcut_gives_the_whole_model_s_loss(tiny_model):
@@ -61,9 +41,11 @@ def test_the_training_shortcut_gives_the_whole_model_s_loss(tiny_model):
     torch.testing.assert_close(train.answer_loss(model, hidden, prompt, answer), whole.loss)
 
 
-def test_scores_are_counted_from_each_side_s_own_replies(monkeypatch):
-    task = TASKS[0]
-    monkeypatch.setattr(score, "ask_server", lambda *_: ["0", "1", "two"])
-    monkeypatch.setattr(score, "ask_peft", lambda *_: ["0", "5", "2"])
-    row = score.compare(None, task.name, task, task.samples("test", 3))
-    assert row.split()[2:5] == ["3/3", "2/3", "1/3"]
+@pytest.mark.parametrize(("served", "is_alike"), [((0, 1), True), ((1, 0), False), ((1, 1), False)])
+def test_each_side_ranks_by_its_own_replies(served, is_alike, monkeypatch):
+    monkeypatch.setattr(score, "ask_peft", lambda name, *_: ["5" if name == "base" else "0."])
+    results = [
+        {"row": 1, "model": name, "answer": "0", "scores": {"exact": value}}
+        for name, value in zip(("base", "checkpoint-1"), served, strict=True)
+    ]
+    assert score.compare(TASKS[0], results) is is_alike

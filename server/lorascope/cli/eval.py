@@ -1,17 +1,12 @@
 """`lorascope eval`: the base model and each adapter or checkpoint, scored on labelled rows."""
 
 import argparse
-import asyncio
 import json
-import logging
-import math
 import os
 import traceback
 from collections.abc import Callable, Sequence
-from contextlib import redirect_stdout
 from itertools import takewhile
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from lorascope.cli import target
 from lorascope.core.errors import LorascopeError, StartupError
@@ -70,7 +65,9 @@ def run(arguments: argparse.Namespace, others: Sequence[str]) -> int:
     return int(bool(report["threshold"]) and not report["threshold"]["is_met"])
 
 
-def _resolve(arguments: argparse.Namespace, others: Sequence[str]) -> tuple[list[str], target.Target]:
+def _resolve(
+    arguments: argparse.Namespace, others: Sequence[str]
+) -> tuple[list[str], target.Target]:
     """MODEL is left out where --config, --model or a variable names it, and may be with --url."""
     words = list(takewhile(lambda word: not word.startswith("-"), others))
     has_model = arguments.url is not None or bool(arguments.config) or "model" in arguments
@@ -108,4 +105,6 @@ def _check_files(arguments: argparse.Namespace) -> None:
     if arguments.load_via and arguments.url is None:
         raise StartupError("--load-via is for a running server: give --url too, or remove it.")
     if arguments.load_via and not arguments.load_via.is_dir():
-        raise StartupError(f"There is no folder {arguments.load_via}: give the server's --lora-dir.")
+        raise StartupError(
+            f"There is no folder {arguments.load_via}: give the server's --lora-dir."
+        )

@@ -26,7 +26,9 @@ log = logging.getLogger(__name__)
 ERRORS = "backslashreplace"  # A row may hold half of a surrogate pair, which UTF-8 cannot.
 
 
-def evaluate(arguments: argparse.Namespace, adapters: Sequence[str], where: target.Target) -> Report:
+def evaluate(
+    arguments: argparse.Namespace, adapters: Sequence[str], where: target.Target
+) -> Report:
     evaluation, threshold = _plan(arguments), arguments.threshold
     with lineup(where, adapters, arguments.load_via) as models:
 

@@ -34,7 +34,9 @@ def _paragraphs(texts: Sequence[str]) -> str:
 
 def _scores(report: Report) -> str:
     first, *others = (METRICS[name] for name in report["models"][0]["scores"])
-    lines = [["", "step", first.name, "95% interval", *(m.name for m in others), "failed", "rank", ""]]
+    lines = [
+        ["", "step", first.name, "95% interval", *(m.name for m in others), "failed", "rank", ""]
+    ]
     for model in report["models"]:
         score = model["scores"][first.name]
         interval = f"{first.shown(score['low'])} to {first.shown(score['high'])}"

@@ -9,6 +9,7 @@ from importlib.metadata import version
 
 from lorascope.cli import batch, check, merge, serve, verify
 from lorascope.cli.interruption import INTERRUPTED
+from lorascope.cli import eval as evaluate
 from lorascope.config.sources import dashed
 from lorascope.core.errors import EngineError, LorascopeError
 
@@ -19,7 +20,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     )
     parser.add_argument("--version", action="version", version=version("lorascope"))
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for command in (serve, check, verify, merge, batch):
+    for command in (serve, check, verify, evaluate, merge, batch):
         command.add_command(commands.add_parser)
     words = sys.argv[1:] if argv is None else argv
     arguments, others = parser.parse_known_args([dashed(word) for word in words])

@@ -89,9 +89,7 @@ class Asker:
             return _answer_in(await self._post(turns[:-1], fields))
         # The loss goes first. It cannot read the prefix cache, but it fills it for the answer.
         scoring = {**shared, "return_token_ids": True, **PLAIN_ANSWER, **SCORING}
-        scored, asked = await _together(
-            self._post(turns, scoring), self._post(turns[:-1], fields)
-        )
+        scored, asked = await _together(self._post(turns, scoring), self._post(turns[:-1], fields))
         if (answer := _answer_in(asked)).error:
             return answer
         try:

@@ -44,14 +44,18 @@ def served(name: str, cards: Mapping[str, Json]) -> Candidate:
             f"--load-via to have a folder loaded.{did_you_mean(name, cards)}"
         )
     card = cards[name]
-    folder = PurePosixPath(card.get("root") or name, (card.get("changes") or {}).get("checkpoint") or "")
+    folder = PurePosixPath(
+        card.get("root") or name, (card.get("changes") or {}).get("checkpoint") or ""
+    )
     for inner in (folder, *folder.parents):
         if match := CHECKPOINT.fullmatch(inner.name):
             return Candidate(name, name, str(folder), inner.parent.name, int(match[1]))
     return Candidate(name, name, str(folder))
 
 
-def copied(folders: Sequence[str], scratch: Path, cache: str | None = None, taken: Sequence[str] = ()) -> list[Candidate]:
+def copied(
+    folders: Sequence[str], scratch: Path, cache: str | None = None, taken: Sequence[str] = ()
+) -> list[Candidate]:
     """Of folders or hub ids. Each copy has the files that its trainer keeps above it, too."""
     runs = {folder: source.fetch_run(folder, cache) for folder in dict.fromkeys(folders)}
     check_count(sum(map(len, runs.values())))
@@ -72,7 +76,9 @@ def check_count(adapters: int) -> None:
         )
 
 
-def _copies(folder: str, saves: Sequence[source.AdapterFiles], scratch: Path) -> Iterator[Candidate]:
+def _copies(
+    folder: str, saves: Sequence[source.AdapterFiles], scratch: Path
+) -> Iterator[Candidate]:
     digests = set()
     whole = Path(folder).expanduser()
     given = PurePosixPath(whole.resolve() if whole.name in ("", "..") else folder)

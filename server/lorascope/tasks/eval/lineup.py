@@ -1,11 +1,11 @@
 """From the words on the command line to models that answer."""
 
+import asyncio
 from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
-import asyncio
 
 from lorascope.config.settings import LoraModule, Settings
 from lorascope.core.errors import StartupError, quoted
@@ -28,7 +28,9 @@ class Lineup:
         """The base model's name, and all that are to be scored, with the base model first."""
         cards = await client.models()
         base = next(iter(cards))
-        if isinstance(self.target, Remote) and not candidates.is_the_base(model := self.target.model or base, cards):
+        if isinstance(self.target, Remote) and not candidates.is_the_base(
+            model := self.target.model or base, cards
+        ):
             raise StartupError(f"The server's model is {quoted(base)}, and not {quoted(model)}.")
         names = [name for name in self.names if not candidates.is_the_base(name, cards)]
         if self.shelf:
@@ -64,7 +66,9 @@ def _for_own_engine(settings: Settings, words: Sequence[str], scratch: Path) -> 
         return word in modules or (is_followed and not Path(word).exists())
 
     folders = [word for word in words if word != settings.model and not is_a_name(word)]
-    copies = candidates.copied(folders, scratch, download_dir(settings), [*modules, *settings.base_names])
+    copies = candidates.copied(
+        folders, scratch, download_dir(settings), [*modules, *settings.base_names]
+    )
     own = (LoraModule(name=each.served_as, path=str(each.copy)) for each in copies)
     settings = settings.model_copy(update={"lora_modules": (*settings.lora_modules, *own)})
     names = list(filter(is_a_name, words))

@@ -60,7 +60,9 @@ class Metric:
     def shown(self, value: float | None) -> str:
         if value is None:
             return "-"
-        return f"{value:.1%}" if self.compare else f"{value:.3f}" if value >= 0.1 else f"{value:.4f}"
+        return (
+            f"{value:.1%}" if self.compare else f"{value:.3f}" if value >= 0.1 else f"{value:.4f}"
+        )
 
 
 def without_reasoning(text: str) -> str:

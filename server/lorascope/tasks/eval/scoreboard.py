@@ -154,7 +154,7 @@ class Scoreboard:
             rows = max(counts.without_loss - counts.failed for counts in self._counts)
             yield f"The loss leaves out up to {rows} answered row(s). The first: {self._loss_error}"
         if cut := sum(counts.cut_short for counts in self._counts):
-            yield f"{cut} answer(s) reached the limit on their length, and were scored as they stood."
+            yield f"{cut} answer(s) reached the limit on their length, and were scored so."
         for candidate, counts in zip(self.candidates, self._counts, strict=True):
             if counts.has_changed:
                 yield f"More than one version answered as {candidate.name}: see --results."

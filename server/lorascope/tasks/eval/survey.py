@@ -1,4 +1,4 @@
-"""A first pass over the rows, before any engine starts: how many, and what their labels are like."""
+"""A first pass, before any engine starts: how many rows, and what their labels are like."""
 
 import re
 from collections.abc import Iterator
@@ -95,7 +95,10 @@ class Survey:
         if self._in_json > most:
             return FIELDS, "the labels are JSON"
         if self._short <= most:
-            return CER, f"the labels are long texts, of {self.mean_characters:.0f} characters on average"
+            return (
+                CER,
+                f"the labels are long texts, of {self.mean_characters:.0f} characters on average",
+            )
         if self._codes >= 0.9 * self._labels:
             return EXACT, "the labels are numbers or letters"
         if classes <= min(MAX_CLASSES, self._short / 3):

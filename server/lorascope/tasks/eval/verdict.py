@@ -16,7 +16,9 @@ def headline(report: Report) -> str:
         return f"{report['best']} was scored alone."
     if entry(report, report["next"])["best_against_it"][report["metric"]]["is_clear"]:
         return f"{report['best']} is the best."
-    return f"{report['best']} comes first, but these rows do not show that it beats {report['next']}."
+    return (
+        f"{report['best']} comes first, but these rows do not show that it beats {report['next']}."
+    )
 
 
 def evidence(report: Report) -> str:
