@@ -315,7 +315,7 @@ def test_a_table_as_people_save_it(name, file):
 def test_a_question_for_the_rows_that_have_none(file):
     (table := file.with_suffix(".csv")).write_text("file_name,text\npics/a b.png,7.50")
     assert turns_of(next(every_row(table, ASKED))) == CLEAN[1:]
-    assert "no conversation" in next(every_row(table)).fault
+    assert "no question" in next(every_row(table)).fault
 
 
 def test_a_tables_bad_row_fails_alone(file):

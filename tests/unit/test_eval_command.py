@@ -3,11 +3,13 @@
 import os
 import re
 import shutil
+from unittest import mock
 
 import pytest
 
 from lorascope.config.settings import Settings
 from lorascope.core.errors import NotFiniteError
+from lorascope.runtime.janitor import janitor
 from lorascope.tasks.eval.lineup import lineup
 from tests.support.evaluating import evaluate, read_results, report_of, write_rows
 from tests.support.images import blotches
@@ -183,11 +185,16 @@ def test_a_refused_checkpoint_leaves_the_server_as_it_was(run, on, served, shelf
     assert (served[1].models().keys(), set(shelf.iterdir())) == before
 
 
+@mock.patch.dict(os.environ)
 def test_an_engine_of_its_own_starts_with_names_that_differ(run, tmp_path):
     other = checkpoint(tmp_path / "b,c/checkpoint-20", seed=1)
     settings = Settings(model="tiny", lora_modules="mine=/somewhere")
     with lineup(settings, [str(run), str(other), "mine"], None) as models:
         names = [module.name for module in models.target.lora_modules]
+        with janitor():  # The engine's own, which sweeps up after dead processes.
+            pass
+        assert all(each.copy.exists() for each in models.copies)
+    assert not any(each.copy.exists() for each in models.copies)
     assert names == ["mine", "run/checkpoint-20", "run/checkpoint-100", "b_c/checkpoint-20"]
     assert models.names == ["mine"]
 

@@ -64,6 +64,16 @@ def janitor() -> Iterator[Janitor]:
 
 
 @contextmanager
+def swept_folder() -> Iterator[Path]:
+    """For files from before there is a janitor. After a kill, the next one removes it."""
+    with tempfile.TemporaryDirectory(prefix=PREFIX) as name, ExitStack() as stack:
+        stack.callback(os.close, folder := os.open(name, os.O_RDONLY))
+        fcntl.flock(folder, fcntl.LOCK_EX)
+        Path(name, SEGMENTS_FILE).touch()
+        yield Path(name)
+
+
+@contextmanager
 def _as_temporary_folder(folder: str) -> Iterator[None]:
     """For this process and its descendants, since vLLM, torch and g++ all leave files there."""
     before = tempfile.gettempdir()

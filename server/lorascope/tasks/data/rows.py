@@ -99,6 +99,8 @@ def _located(message: Message, folder: Path) -> Message:
 
 def _with_conversation(row: Row, columns: Columns, keys: list[str]) -> Row:
     if not (kind := format_of(columns.own)):
+        if columns.labels:
+            raise RequestError("It has no question: add one, or give `lorascope eval` a --prompt.")
         raise RequestError(
             f"It has no conversation, only the keys {quoted(keys)}: give it messages, "
             "conversations, prompt and completion, instruction and output, or question and answer."

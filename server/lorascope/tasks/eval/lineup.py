@@ -9,6 +9,8 @@ from tempfile import TemporaryDirectory
 
 from lorascope.config.settings import LoraModule, Settings
 from lorascope.core.errors import StartupError, quoted
+from lorascope.engine.vllm.gate import using_vllm
+from lorascope.runtime.janitor import swept_folder
 from lorascope.tasks.client.client import Client
 from lorascope.tasks.client.remote import Remote
 from lorascope.tasks.downloads import download_dir
@@ -28,13 +30,14 @@ class Lineup:
         """The base model's name, and all that are to be scored, with the base model first."""
         cards = await client.models()
         base = next(iter(cards))
-        if isinstance(self.target, Remote) and not candidates.is_the_base(
-            model := self.target.model or base, cards
-        ):
+        model = self.target.model or base
+        if isinstance(self.target, Remote) and not candidates.is_the_base(model, cards):
             raise StartupError(f"The server's model is {quoted(base)}, and not {quoted(model)}.")
         names = [name for name in self.names if not candidates.is_the_base(name, cards)]
         if self.shelf:
-            copies = await asyncio.to_thread(candidates.copied, names, self.shelf)
+            from lorascope.tasks.eval.checkpoints import copied  # It imports torch.
+
+            copies = await asyncio.to_thread(copied, names, self.shelf)
             async with candidates.loaded(client, copies) as adapters:
                 yield base, [candidates.base_of(cards, adapters), *adapters]
         else:
@@ -46,19 +49,20 @@ class Lineup:
 @contextmanager
 def lineup(target: Settings | Remote, words: Sequence[str], via: Path | None) -> Iterator[Lineup]:
     """`via` is a folder that a running server may load from. Its watcher skips hidden names."""
-    if isinstance(target, Remote) and via is None:
-        yield Lineup(target, words)
-        return
-    with TemporaryDirectory(prefix=".eval-" if via else "lorascope-eval-", dir=via) as name:
-        scratch = Path(name).absolute()
-        if isinstance(target, Remote):
-            scratch.chmod(0o755)  # The server may run as another user.
-            yield Lineup(target, words, shelf=scratch)
-        else:
+    if isinstance(target, Settings):
+        with using_vllm(target), swept_folder() as scratch:
             yield _for_own_engine(target, words, scratch)
+    elif via:
+        with TemporaryDirectory(prefix=".eval-", dir=via) as name:
+            (shelf := Path(name).absolute()).chmod(0o755)  # The server may run as another user.
+            yield Lineup(target, words, shelf=shelf)
+    else:
+        yield Lineup(target, words)
 
 
 def _for_own_engine(settings: Settings, words: Sequence[str], scratch: Path) -> Lineup:
+    from lorascope.tasks.eval.checkpoints import copied  # It imports torch.
+
     modules = [module.name for module in settings.lora_modules]
 
     def is_a_name(word: str) -> bool:
@@ -66,9 +70,7 @@ def _for_own_engine(settings: Settings, words: Sequence[str], scratch: Path) -> 
         return word in modules or (is_followed and not Path(word).exists())
 
     folders = [word for word in words if word != settings.model and not is_a_name(word)]
-    copies = candidates.copied(
-        folders, scratch, download_dir(settings), [*modules, *settings.base_names]
-    )
+    copies = copied(folders, scratch, download_dir(settings), [*modules, *settings.base_names])
     own = (LoraModule(name=each.served_as, path=str(each.copy)) for each in copies)
     settings = settings.model_copy(update={"lora_modules": (*settings.lora_modules, *own)})
     names = list(filter(is_a_name, words))
