@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Self, TypeVar
 
 from lorascope.core.errors import RequestError, StartupError
-from lorascope.core.request import Message, Part
+from lorascope.core.request import ImageRef, Message, Part
 from lorascope.media import limits
 from lorascope.tasks.client.client import Client, Json, Reply
 from lorascope.tasks.client.files import MAX_FILE_BYTES, content_part
@@ -129,6 +129,7 @@ def _encoded(message: Message) -> bytes:
 def _part(part: Part) -> Json:
     if isinstance(part, str):
         return {"type": "text", "text": part}
+    assert isinstance(part, ImageRef)  # Rows hold no video.
     if is_on_the_web(part.url):
         return {"type": "image_url", "image_url": {"url": part.url, "detail": part.detail}}
     # The limit that counts is the server's.

@@ -8,7 +8,8 @@ Report = dict[str, Any]
 
 
 def entry(report: Report, name: str) -> Report:
-    return next(model for model in report["models"] if model["name"] == name)
+    models: list[Report] = report["models"]
+    return next(model for model in models if model["name"] == name)
 
 
 def headline(report: Report) -> str:
