@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from importlib.metadata import version
 
 from lorascope.cli import batch, check, merge, serve, verify
-from lorascope.cli.interruption import INTERRUPTED
 from lorascope.cli import eval as evaluate
+from lorascope.cli.interruption import INTERRUPTED
 from lorascope.config.sources import dashed
 from lorascope.core.errors import EngineError, LorascopeError
 
