@@ -53,9 +53,7 @@ def lesson_inputs(reference):
     for seed, (question, answer) in enumerate(LESSONS.items()):
         prompt = reference.inputs([user(blotches(seed), question)])
         asked = prompt["input_ids"]
-        wanted = torch.tensor(
-            [reference.processor.tokenizer.encode(f" {answer}<end_of_utterance>")]
-        )
+        wanted = torch.tensor([reference.processor.tokenizer.encode(f"{answer}<end_of_utterance>")])
         ids, labels = (torch.cat([s, wanted], 1) for s in (asked, torch.full_like(asked, -100)))
         whole = {"input_ids": ids, "attention_mask": torch.ones_like(ids), "labels": labels}
         yield prompt, {**prompt, **whole}

@@ -79,7 +79,7 @@ def test_a_row_without_its_image_fails_alone_and_keeps_its_columns(lost, on, web
     images = ["a.png", "a.png", lost.format(web=web.url), "a.png"]
     flags = on({"messages": turns, "images": [i], "shop": 10 + n} for n, i in enumerate(images))
     printed = evaluate("a", *flags)
-    assert re.search(r"\n  a +1 +75.0% +30.1% to 95.4% +0.500 +1 ", printed)
+    assert re.search(r"\n  a +1 +75.0% +30.1% to 95.4% +0.5000 +1 ", printed)
     assert "Row 3 failed, and counts as wrong." in printed
     lines = [line for line in read_results(tmp_path / "out.jsonl") if line["model"] == "a"]
     assert [(x["row"], x["labels"], x["extra"], x["answer"], bool(x["error"])) for x in lines] == [

@@ -11,6 +11,7 @@ from scipy import stats
 from lorascope.cli import eval as command
 from lorascope.tasks.eval.fields import marks, name_of
 from lorascope.tasks.eval.metrics import ANLS, CER, EXACT, FIELDS, LOSS, METRICS, UNSCORED, Score
+from lorascope.tasks.eval.page.chart import chart_of
 from lorascope.tasks.eval.page.diff import MAX_SHOWN, diff
 from lorascope.tasks.eval.statistics import Sums
 from lorascope.tasks.eval.survey import LabelledSet, Survey
@@ -162,6 +163,18 @@ def test_a_diff_gives_back_both_texts():
         pieces = diff(label := f"so it is {label}", answer := f"so it is {answer}")
         assert "".join(text for kind, text in pieces if kind != "added") == label
         assert "".join(text for kind, text in pieces if kind != "missing") == answer
+
+
+@pytest.mark.parametrize("losses", [(2, 0.5, 0.001), (0.9, 0.52, 0.51), (1, 0, 0), (None, 3, 3)])
+def test_a_chart_holds_its_points_and_falls_with_the_loss(losses):
+    models = [
+        {"run": "a", "step": step, "scores": {"loss": {"value": loss, "low": 0, "high": None}}}
+        for step, loss in zip((None, 10, 1234), losses, strict=True)
+    ]
+    early, late = chart_of(LOSS, models).runs["a"]
+    assert 0 < early.x < late.x <= 100
+    assert 0 <= early.y <= late.y <= late.bottom <= 100
+    assert (early.y < late.y) == (losses[1] > losses[2])
 
 
 def test_a_diff_is_short_and_finds_a_late_fault():

@@ -58,11 +58,7 @@ class Metric:
         return 1 - value if self.is_share else value
 
     def shown(self, value: float | None) -> str:
-        if value is None:
-            return "-"
-        return (
-            f"{value:.1%}" if self.compare else f"{value:.3f}" if value >= 0.1 else f"{value:.4f}"
-        )
+        return "-" if value is None else format(value, ".1%" if self.compare else ".4f")
 
 
 def without_reasoning(text: str) -> str:

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
+from lorascope.core.errors import first_few
 from lorascope.tasks.eval.candidates import Candidate
 from lorascope.tasks.eval.metrics import LOSS, Metric
 from lorascope.tasks.eval.results import Result
@@ -153,8 +154,9 @@ class Scoreboard:
         if self._loss_error:
             rows = max(counts.without_loss - counts.failed for counts in self._counts)
             yield f"The loss leaves out up to {rows} answered row(s). The first: {self._loss_error}"
-        if cut := sum(counts.cut_short for counts in self._counts):
-            yield f"{cut} answer(s) reached the limit on their length, and were scored so."
-        for candidate, counts in zip(self.candidates, self._counts, strict=True):
+        pairs = list(zip(self.candidates, self._counts, strict=True))
+        if cut := [f"{each.name} ({n:,})" for each, own in pairs if (n := own.cut_short)]:
+            yield f"In some rows the answer was cut off at the limit on tokens: {first_few(cut)}."
+        for candidate, counts in pairs:
             if counts.has_changed:
                 yield f"More than one version answered as {candidate.name}: see --results."

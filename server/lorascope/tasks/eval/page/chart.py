@@ -5,9 +5,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from lorascope.tasks.eval.metrics import Metric
+from lorascope.tasks.eval.metrics import LOSS, Metric
 
 TICKS = 4
+LEAST_LOSS = 1e-6
 
 
 @dataclass(frozen=True)
@@ -57,16 +58,27 @@ def chart_of(metric: Metric, models: Sequence[dict[str, Any]]) -> Chart | None:
 
     def spread(model: dict[str, Any]) -> list[float]:
         score = model["scores"][metric.name]
-        return [score["value"] if score[k] is None else score[k] for k in ("value", "high", "low")]
+        values = [
+            score["value"] if score[k] is None else score[k] for k in ("value", "high", "low")
+        ]
+        if metric is not LOSS:
+            return values
+        # It falls by decades. An interval that reaches 0 is drawn one decade long.
+        return [math.log10(max(value, values[0] / 10, LEAST_LOSS)) for value in values]
 
-    base = models[0]["scores"][metric.name]["value"]
-    shown = [m for m in models if m["step"] is not None and spread(m)[0] is not None]
+    def tick_text(tick: float) -> str:
+        return f"{10**tick:.3g}" if metric is LOSS else f"{100 * tick:g}%"
+
+    scored = [model for model in models if model["scores"][metric.name]["value"] is not None]
+    shown = [model for model in scored if model["step"] is not None]
     if len(shown) < 2:
         return None
+    base = spread(models[0])[0] if models[0] in scored else None
     values = [value for model in shown for value in spread(model)]
     values += [] if base is None else [base]
     x = Axis.over(0, max(model["step"] for model in shown), least_unit=1)
-    y = Axis.over(min(values), max(values), least_unit=0.0001)
+    is_flat = max(values) - min(values) < 1
+    y = Axis.over(min(values), max(values), 1 if metric is LOSS and not is_flat else 0.001)
     runs: dict[str, list[Point]] = {}
     for model in sorted(shown, key=lambda model: model["step"]):
         heights = (100 - y.place(value) for value in spread(model))
@@ -76,5 +88,5 @@ def chart_of(metric: Metric, models: Sequence[dict[str, Any]]) -> Chart | None:
         runs,
         None if base is None else 100 - y.place(base),
         [(x.place(tick), f"{tick:,.0f}") for tick in x.ticks],
-        [(100 - y.place(t), f"{100 * t:g}%" if metric.compare else f"{t:g}") for t in y.ticks],
+        [(100 - y.place(tick), tick_text(tick)) for tick in y.ticks],
     )

@@ -60,7 +60,7 @@ def _of_texts(label: str, answer: str) -> Iterator[Piece]:
     wanted, given = (WORD.findall(text[:MAX_COMPARED]) for text in (label, answer))
     words = ([word for word in side if word.isalnum()] for side in (wanted, given))
     if Indel.normalized_similarity(*words) < 0.5:  # A few words in common would only make confetti.
-        yield from _changed(label, answer)
+        yield from _changed(label if len(label) <= CONTEXT or not answer else "", answer)
         return
     missing = added = ""
     for step in Indel.opcodes(wanted, given):

@@ -68,7 +68,7 @@ def page(report: dict[str, Any], board: Scoreboard) -> str:
         metrics=board.metrics,
         verdict=verdict,
         charts=list(filter(None, charts)),
-        compared=[model for model in models if model["rank"] <= FIELD_COLUMNS],
+        compared=[models[model] for model in board.ranking[:FIELD_COLUMNS]],
         best_adapter=models[best]["name"],
         cards=[_card(result, order, board) for result in board.worst_rows(best)],
     )
