@@ -96,7 +96,7 @@ class ToolCall:
     id: str
     name: str
     arguments: Any
-    characters: int = 0  # Of the arguments, as they were sent.
+    text: str = ""  # The arguments, as they were sent.
 
 
 @dataclass(frozen=True)
@@ -108,9 +108,13 @@ class Message:
     reasoning: str = ""  # What the model thought before this answer.
 
     @property
+    def texts(self) -> list[str]:
+        own = (part for part in (*self.parts, self.reasoning) if isinstance(part, str))
+        return [*own, *(call.text for call in self.calls)]
+
+    @property
     def characters(self) -> int:
-        texts = (part for part in (*self.parts, self.reasoning) if isinstance(part, str))
-        return sum(map(len, texts)) + sum(call.characters for call in self.calls)
+        return sum(map(len, self.texts))
 
 
 @dataclass(frozen=True)

@@ -20,8 +20,8 @@ ARGUMENTS: TypeAdapter[dict[str, Any]] = TypeAdapter(JsonObject)
 def past_call(call_id: str, name: str, arguments: str) -> ToolCall:
     """Templates take arguments as an object. Any that are not one stay a string."""
     with suppress(ValueError):
-        return ToolCall(call_id, name, ARGUMENTS.validate_json(arguments or "{}"), len(arguments))
-    return ToolCall(call_id, name, arguments, len(arguments))
+        return ToolCall(call_id, name, ARGUMENTS.validate_json(arguments or "{}"), arguments)
+    return ToolCall(call_id, name, arguments, arguments)
 
 
 def order_results(messages: Iterable[Message]) -> tuple[Message, ...]:

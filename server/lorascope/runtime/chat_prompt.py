@@ -24,7 +24,7 @@ from lorascope.media.request_clips import RequestClips
 from lorascope.media.request_media import RequestMedia
 from lorascope.prompts.builder import Draft
 from lorascope.prompts.style import PromptStyle
-from lorascope.runtime.text_limit import check_text, texts_of
+from lorascope.runtime.text_limit import check_text
 
 HIGHER_LIMIT = "start the server with a higher --limit-mm-per-prompt"
 DROPPING = "start the server with --drop-oldest-images or a higher --limit-mm-per-prompt"
@@ -97,8 +97,8 @@ class ChatPrompter:
 
     async def _draft(self, chat: Chat) -> Draft:
         chat = with_text_layers(chat)
-        self.budget.check_characters(chat.characters)
-        await check_text(texts_of(chat.messages), self.style.builder.encoder, self.budget)
+        texts = [text for message in chat.messages for text in message.texts]
+        await check_text(texts, self.style.builder.encoder, self.budget)
         given = chat.messages, chat.ending, chat.tools.offered, chat.template_variables
         clips = [clip.text for clip in self.clips] or [""] * len(chat.videos)
         with span("tokenize"):

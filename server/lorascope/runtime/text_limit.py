@@ -5,7 +5,6 @@ from collections.abc import Sequence
 
 from lorascope.core.context_budget import ContextBudget
 from lorascope.core.errors import ContextLengthError
-from lorascope.core.request import Message
 from lorascope.prompts.encoder import Encoder
 
 PIECE = 2**16  # Characters.
@@ -29,7 +28,3 @@ async def check_text(texts: Sequence[str], encoder: Encoder, budget: ContextBudg
         tokens += len(await asyncio.to_thread(encoder.encode_raw, piece, False))
         if tokens > SURELY_TOO_MANY_TOKENS:
             budget.check(tokens)
-
-
-def texts_of(messages: Sequence[Message]) -> list[str]:
-    return [part for m in messages for part in (*m.parts, m.reasoning) if isinstance(part, str)]
