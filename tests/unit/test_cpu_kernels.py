@@ -5,6 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 import torch
+import transformers
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch.nn.functional import rms_norm, scaled_dot_product_attention, silu
@@ -18,7 +19,7 @@ from lorascope.plugin.kernels import library
 from lorascope.plugin.kernels.attention import full_attention
 from lorascope.plugin.kernels.matrix import Matrix, layer_matrix
 from lorascope.vllm_compat import layers
-from lorascope.vllm_compat.decoders import Layer, Step
+from lorascope.vllm_compat.decoders import Layer, Step, plain_decoders
 
 few_examples = settings(max_examples=30)
 
@@ -229,6 +230,15 @@ def test_a_decoder_gives_each_sequence_its_own_adapter_over_several_steps(kernel
         y = fused(torch.cat([inputs[n][span] for n, span in enumerate(spans)]), torch.cat(spans))
         assert error_of(y, torch.cat([exact[n][span] for n, span in enumerate(spans)])) < 2
     assert error_of(y[:30], decoder.expected(inputs[0], {})[spans[0]]) > 10
+
+
+@pytest.mark.parametrize("kind", ["llama", "qwen2"])
+def test_a_decoder_of_the_transformers_backend_is_left_alone(kind):
+    with torch.device("meta"):
+        model = transformers.AutoModel.from_config(
+            transformers.AutoConfig.for_model(kind, num_hidden_layers=1)
+        )
+    assert not list(plain_decoders(model))
 
 
 def test_a_towers_layer_gets_each_tile_with_its_own_mask(monkeypatch):

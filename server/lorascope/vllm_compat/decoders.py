@@ -112,7 +112,8 @@ def plain_decoders(model: nn.Module) -> Iterator[Decoder]:
 
 
 def _is_plain(model: Any) -> bool:
-    if not any(type(model).__name__ == name for name, *_ in CLASSES):
+    is_vllms = type(model).__module__.startswith("vllm.")  # transformers has the same names.
+    if not (is_vllms and any(type(model).__name__ == name for name, *_ in CLASSES)):
         return False
     # A draft model may read the layers' outputs.
     return not model.aux_hidden_state_layers and all(
