@@ -19,7 +19,7 @@ WITH_TOOLS := PATH="$$PATH:$(CURDIR)/$(TOOLS)/bin"
 LOCK := $(BIN)/uv pip compile --quiet --generate-hashes --no-header --no-annotate \
 	--python-version 3.11 --python-platform x86_64-manylinux_2_34
 
-.PHONY: serve install check lint unit test test-all test-gpu test-gpu-route test-gpu-route-current test-gpu-route-previous test-current-vllm test-current-vllm-all test-models test-clients test-trainers test-deploy soak manifests bench bench-adapters bench-one-user bench-scale bench-images bench-documents bench-health bench-memory chart lock
+.PHONY: serve install check lint unit test test-all test-gpu test-gpu-route test-gpu-route-current test-gpu-route-previous test-current-vllm test-current-vllm-all test-models test-clients test-trainers test-deploy soak manifests bench bench-adapters bench-one-user bench-speculation bench-eval bench-batch bench-scale bench-images bench-documents bench-health bench-memory chart lock
 
 serve: install  ## Serve MODEL; ARGS adds flags
 	$(BIN)/lorascope serve $(MODEL) $(ARGS)
@@ -84,7 +84,7 @@ soak: install $(TOOLS)  ## 30 minutes of overload, and a rolling restart behind 
 manifests: $(TOOLS)  ## Rewrite the plain manifests from the chart
 	$(WITH_TOOLS) helm template lorascope deploy/chart > deploy/kubernetes.yaml
 
-bench: bench-adapters bench-one-user bench-scale bench-images bench-documents bench-health bench-memory  ## Compare with stock `vllm serve`; needs an idle machine
+bench: bench-adapters bench-one-user bench-speculation bench-eval bench-batch bench-scale bench-images bench-documents bench-health bench-memory  ## Compare with stock `vllm serve`; needs an idle machine
 
 bench-adapters: install
 	$(BIN)/python -m benchmarks.throughput $(ARGS)
@@ -92,6 +92,15 @@ bench-adapters: install
 bench-one-user: install $(LLAMA_SERVER)
 	$(BIN)/python -m benchmarks.one_user --llama-server $(LLAMA_SERVER) \
 		--converter $(LLAMA_CPP)/convert_hf_to_gguf.py
+
+bench-speculation: install examples/output
+	$(BIN)/python -m benchmarks.speculation
+
+bench-eval: install
+	$(BIN)/python -m benchmarks.eval
+
+bench-batch: install
+	$(BIN)/python -m benchmarks.batch
 
 bench-scale: install
 	$(BIN)/python -m benchmarks.many_adapters
@@ -131,6 +140,9 @@ $(CURRENT_VLLM)/installed: requirements/cpu.txt requirements/current-vllm.txt \
 
 .venv/llama.cpp/build/bin/llama-server: | $(BIN)/uv
 	benchmarks/build-llama-cpp.sh $(BIN)/python .venv/llama.cpp
+
+examples/output: | install
+	$(BIN)/python -m examples.train
 
 $(CLIENTS): pyproject.toml | $(BIN)/uv
 	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $@
