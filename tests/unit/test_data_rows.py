@@ -53,6 +53,9 @@ SPELLINGS = {
     "trl, completion": {"prompt": ROW["messages"][:2], "completion": ROW["messages"][2:], **IMAGES},
     "trl, strings": {"prompt": ASKED, "completion": ANSWER, **SYSTEM, **IMAGES},
     "trl, old columns": {"prompt": ASKED, "completion": ANSWER, "input": "a", **SYSTEM, **IMAGES},
+    "trl, old question": {"prompt": ASKED, "completion": ANSWER, "query": "a", **SYSTEM, **IMAGES},
+    "a data set's own answers": ROW | {"answers": [{"answer": "a", "answer_id": 1}]},
+    "imagefolder": {"file_name": "pics/a b.png", "prompt": ASKED, "response": ANSWER, **SYSTEM},
     "alpaca, old columns": {"instruction": ASKED, "output": ANSWER, "prompt": "a"}
     | SYSTEM
     | IMAGES,
@@ -278,6 +281,11 @@ def test_openais_detail_is_kept(file):
 def test_labels_in_a_column_of_their_own(row, labels, file):
     [row] = read(file, row)
     assert row.labels(row.answers[-1]) == labels
+
+
+def test_a_trainers_row_may_name_the_file_that_it_came_from(file):
+    [row] = read(file, {"instruction": "a", "output": "b", "file": "wiki.txt"})
+    assert (row.images, row.extra) == ([], {"file": "wiki.txt"})
 
 
 def test_a_bad_row_fails_alone_and_keeps_what_could_be_read(file):

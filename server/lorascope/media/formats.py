@@ -16,6 +16,10 @@ SIGNATURES = {
     "HEIF": rb"....ftyp(he[iv][cxms]|mif1|msf1)",
 }
 PDF = re.compile(rb"%PDF-\d")  # Viewers take it anywhere in the first 1024 bytes.
+SUFFIXES = (  # Of all those, for where there is only a name to go by.
+    *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".gif", ".bmp"),
+    *(".tif", ".tiff", ".avif", ".heic", ".heif", ".hif", ".pdf"),
+)
 IMAGES = "JPEG, PNG, WebP, GIF, BMP, TIFF, AVIF or HEIC image"
 OTHER_THINGS = {
     "empty": rb"\Z",

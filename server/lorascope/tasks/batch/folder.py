@@ -11,6 +11,7 @@ from urllib.parse import quote, unquote
 from pydantic_core import to_json
 
 from lorascope.core.errors import SHOWN_NAMES, MediaError, UnreadableFileError, quoted
+from lorascope.media.formats import SUFFIXES
 from lorascope.tasks.batch.items import Item, models_of
 from lorascope.tasks.batch.ledger import Ledger
 from lorascope.tasks.client.client import Json, Reply
@@ -19,10 +20,6 @@ from lorascope.tasks.client.files import content_part, read_file
 log = logging.getLogger(__name__)
 
 MAX_DEPTH = 64
-SUFFIXES = (
-    *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".gif", ".bmp"),
-    *(".tif", ".tiff", ".avif", ".heic", ".heif", ".hif", ".pdf"),
-)
 ESCAPED = "bytes:/"  # Begins the id of a file whose name is not UTF-8, which is percent-encoded.
 
 

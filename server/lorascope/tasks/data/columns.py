@@ -9,23 +9,28 @@ from dataclasses import dataclass
 from typing import Any
 
 from lorascope.core.errors import RequestError, quoted
+from lorascope.media.formats import SUFFIXES
 from lorascope.tasks.data.formats import MESSAGES_KEYS, UNREAD_KEYS
 from lorascope.tasks.data.values import as_text
 
 # Where a row has several of one kind, the first here counts, and the others are extra columns.
+TRAINERS_IMAGE = ("images", "image")
+ANY_FILE = ("file_name", "filename", "file_path", "filepath", "file", "path")
 IMAGE = (
-    *("images", "image", "image_path", "image_paths", "image_file", "image_url", "image_name"),
-    *("image_filename", "img", "img_path", "picture", "photo", "file_name", "filename"),
-    *("file_path", "filepath", "file", "path"),
+    *TRAINERS_IMAGE,
+    *("image_path", "image_paths", "image_file", "image_url", "image_name", "image_filename"),
+    *("img", "img_path", "picture", "photo", *ANY_FILE),
 )
 QUESTION = ("instruction", "query", "prompt", "question", "problem", "input")
-ANSWER = (
-    *("completion", "output", "response", "answer", "answers", "label", "labels", "ground_truth"),
-    *("gt", "target", "solution", "expected", "expected_answer", "expected_output"),
-    *("correct_answer", "reference", "transcription", "caption", "text"),
+TRAINERS_ANSWER = ("completion", "output", "response")
+LABEL = (
+    *TRAINERS_ANSWER,
+    *("answer", "answers", "label", "labels", "ground_truth", "gt", "target", "solution"),
+    *("expected", "expected_answer", "expected_output", "correct_answer", "reference"),
+    "transcription",
 )
+ANSWER = (*LABEL, "caption", "text")  # Beside a conversation, the last two are no label.
 SYSTEM = ("system", "system_prompt")
-MAY_HOLD_SEVERAL = ("answer", "answers")
 MAX_LABELS = 64
 MAX_LIST_CHARACTERS = 65_536  # Of a list that is written in one cell.
 
@@ -58,16 +63,18 @@ def sort_out(row: Mapping[str, Any], question: str | None) -> Columns:
         return (normal(name), extra.pop(name)) if name else ("", None)
 
     own = dict(map(take, [SYSTEM, *([key] for key in UNREAD_KEYS)]))
-    is_chat = bool(find(MESSAGES_KEYS, (name for name in row if row[name] is not None)))
-    # Beside a conversation, a vaguer name tells where the row came from.
-    own["images"] = _images(take(IMAGE[:2] if is_chat else IMAGE)[1])
-    if is_chat:
+    given = {normal(name): value for name, value in row.items() if value is not None}
+    own["images"] = _images(take(_image_names(given))[1])
+    if find(MESSAGES_KEYS, given):
         own["messages"] = take(MESSAGES_KEYS)[1]
-        is_answered = _ends_in_an_answer(own["messages"])
-        kind = MAY_HOLD_SEVERAL[1:] if is_answered else ANSWER[:-2]
-        return Columns(own, _labels(*take(kind)), extra)
+        if not _ends_in_an_answer(own["messages"]):
+            return Columns(own, _labels(*take(LABEL)), extra)
+        others = _several("answers", given.get("answers"))
+        return Columns(own, _labels(*take(["answers"])) if others else (), extra)
     name, answer = take(ANSWER)
-    _, asked = take(QUESTION)
+    # A converted data set often keeps the question that its prompt was made from.
+    is_converted = "prompt" in given and (name == "completion" or isinstance(given["prompt"], list))
+    _, asked = take(["prompt"] if is_converted else QUESTION)
     if isinstance(asked, list) or name == "completion":
         is_turns = isinstance(answer, list) and all(isinstance(turn, dict) for turn in answer)
         own |= {"prompt": asked or question, "completion": answer if is_turns else []}
@@ -76,6 +83,15 @@ def sort_out(row: Mapping[str, Any], question: str | None) -> Columns:
         own |= {"query": asked or question, "input": take(["input"])[1]}
         own["history"] = take(["history"])[1]
     return Columns(own, _labels(name, answer), extra)
+
+
+def _image_names(given: Mapping[str, Any]) -> list[str]:
+    """In a trainer's row, a vaguer name may only tell where the row came from."""
+    if find(MESSAGES_KEYS, given):
+        return list(TRAINERS_IMAGE)
+    notes = (name for name in ANY_FILE if not str(given.get(name)).lower().endswith(SUFFIXES))
+    left_out = set(notes) if find(TRAINERS_ANSWER, given) else set()
+    return [name for name in IMAGE if name not in left_out]
 
 
 def _ends_in_an_answer(messages: Any) -> bool:
@@ -91,14 +107,21 @@ def _images(value: Any) -> Any:
 def _labels(name: str, value: Any) -> tuple[str, ...]:
     if value is None:
         return ()
-    if name == "answers":
-        value = _list_in(value) or value
-    is_several = name in MAY_HOLD_SEVERAL and isinstance(value, list)
-    if is_several and 0 < len(value) <= MAX_LABELS and all(isinstance(v, str) for v in value):
-        return tuple(dict.fromkeys(map(str, value)))
+    if several := _several(name, value):
+        return several
     if name == "answers" and not isinstance(value, str):
         raise RequestError(f"Its answers, {quoted(value)}, must be 1 to {MAX_LABELS} texts.")
     return (as_text(value),)
+
+
+def _several(name: str, value: Any) -> tuple[str, ...]:
+    """The right answers, if that is what the value lists."""
+    if name == "answers":
+        value = _list_in(value) or value
+    is_list = name in ("answer", "answers") and isinstance(value, list) and len(value) <= MAX_LABELS
+    if is_list and all(isinstance(each, str) for each in value):
+        return tuple(dict.fromkeys(map(str, value)))
+    return ()
 
 
 def _list_in(cell: Any) -> list[str] | None:
