@@ -271,6 +271,10 @@ def test_openais_detail_is_kept(file):
         ({"question": "a", "answers": ["b", "c", "b"]}, ("b", "c")),
         ({"question": "a", "answers": "['b', 'c']"}, ("b", "c")),
         ({"question": "a", "answer": "[1, 2]"}, ("[1, 2]",)),
+        ({"question": "a", "answer": [10, 20, 30]}, ("[10, 20, 30]",)),
+        ({"question": "a", "answers": [10, "ten"]}, ("10", "ten")),
+        ({"question": "a", "answers": "[7.50, 8]", "images": "[]"}, ("7.50", "8")),
+        ({"question": "a", "response": None, "answer": "b"}, ("b",)),
         ({"question": "a", "label": ["b", "c"]}, ('["b", "c"]',)),
         ({"question": "a", "Ground Truth": {"n": 7.5, "ü": None}}, ('{"n": 7.5, "ü": null}',)),
         ({"messages": chat("a", roles=["user"]), "solution": "b"}, ("b",)),
@@ -324,6 +328,11 @@ def test_a_question_for_the_rows_that_have_none(file):
     (table := file.with_suffix(".csv")).write_text("file_name,text\npics/a b.png,7.50")
     assert turns_of(next(every_row(table, ASKED))) == CLEAN[1:]
     assert "no question" in next(every_row(table)).fault
+
+
+def test_no_other_column_stands_in_for_an_empty_answer(file):
+    [row] = read(file.with_suffix(".csv"), b"question,answer,reference\nTotal?,,INV-7")
+    assert (row.answers, row.extra["reference"]) == ((), "INV-7")
 
 
 def test_a_tables_bad_row_fails_alone(file):

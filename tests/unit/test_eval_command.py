@@ -87,6 +87,12 @@ def test_a_row_without_its_image_fails_alone_and_keeps_its_columns(lost, on, web
     ]
 
 
+@pytest.mark.parametrize(("other", "is_named"), [("response", True), ("shop", False)])
+def test_labels_that_another_column_outranks_are_named(other, is_named, on, capsys):
+    evaluate(*on([{"query": "?", "Answer": "7", other: "An earlier guess."}]), "--no-loss")
+    assert ("The column 'Answer' is not scored" in capsys.readouterr().err) == is_named
+
+
 def test_an_unreadable_row_counts_as_a_label_of_the_usual_length(on, engine):
     engine.answer = lambda *_: "abcd"
     rows = [{"query": "?", "answer": "abcd"}, "{broken", {"query": "No label?"}, "7"]

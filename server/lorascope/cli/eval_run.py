@@ -9,7 +9,7 @@ from pathlib import Path
 from lorascope.cli import target
 from lorascope.cli.progress import progress
 from lorascope.cli.reports import Report
-from lorascope.core.errors import StartupError
+from lorascope.core.errors import StartupError, quoted
 from lorascope.tasks.client.client import Client
 from lorascope.tasks.data.values import as_json
 from lorascope.tasks.eval.asking import Decoding
@@ -65,6 +65,12 @@ def _plan(arguments: argparse.Namespace) -> Evaluation:
     if survey.faulty:
         count = f"{survey.faulty:,} of {survey.rows:,}"
         log.warning("%s rows will count as failed. %s", count, survey.first_fault)
+    if survey.passed_over:
+        log.warning(
+            "The column %s is not scored, since the rows have another answer. If it has the "
+            "labels, remove or rename the other.",
+            quoted(survey.passed_over),
+        )
     return evaluation
 
 

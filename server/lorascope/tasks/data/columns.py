@@ -6,12 +6,14 @@ import re
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
+from itertools import takewhile
 from typing import Any
 
 from lorascope.core.errors import RequestError, quoted
 from lorascope.media.formats import SUFFIXES
 from lorascope.tasks.data.formats import MESSAGES_KEYS, UNREAD_KEYS
-from lorascope.tasks.data.values import as_text
+from lorascope.tasks.data.values import Number, as_text
 
 # Where a row has several of one kind, the first here counts, and the others are extra columns.
 TRAINERS_IMAGE = ("images", "image")
@@ -68,10 +70,10 @@ def sort_out(row: Mapping[str, Any], question: str | None) -> Columns:
     if find(MESSAGES_KEYS, given):
         own["messages"] = take(MESSAGES_KEYS)[1]
         if not _ends_in_an_answer(own["messages"]):
-            return Columns(own, _labels(*take(LABEL)), extra)
+            return Columns(own, _labels(*take(_up_to_an_empty_one(LABEL, row))), extra)
         others = _several("answers", given.get("answers"))
         return Columns(own, _labels(*take(["answers"])) if others else (), extra)
-    name, answer = take(ANSWER)
+    name, answer = take(_up_to_an_empty_one(ANSWER, row))
     # A converted data set often keeps the question that its prompt was made from.
     is_converted = "prompt" in given and (name == "completion" or isinstance(given["prompt"], list))
     _, asked = take(["prompt"] if is_converted else QUESTION)
@@ -94,6 +96,13 @@ def _image_names(given: Mapping[str, Any]) -> list[str]:
     return [name for name in IMAGE if name not in left_out]
 
 
+def _up_to_an_empty_one(kind: Iterable[str], row: Mapping[str, Any]) -> Iterable[str]:
+    """A label that was left empty is missing, whatever else the row has. Exports fill the keys of
+    other trainers' formats with null, so those say nothing."""
+    empty = {normal(name) for name, value in row.items() if value is None} - {*TRAINERS_ANSWER}
+    return takewhile(lambda name: name not in empty, kind)
+
+
 def _ends_in_an_answer(messages: Any) -> bool:
     last = messages[-1] if isinstance(messages, list) and messages else None
     said = {normal(k): normal(v) for k, v in last.items()} if isinstance(last, dict) else {}
@@ -101,7 +110,7 @@ def _ends_in_an_answer(messages: Any) -> bool:
 
 
 def _images(value: Any) -> Any:
-    return _list_in(value) or value
+    return value if (listed := _list_in(value)) is None else listed
 
 
 def _labels(name: str, value: Any) -> tuple[str, ...]:
@@ -119,15 +128,16 @@ def _several(name: str, value: Any) -> tuple[str, ...]:
     if name == "answers":
         value = _list_in(value) or value
     is_list = name in ("answer", "answers") and isinstance(value, list) and len(value) <= MAX_LABELS
-    if is_list and all(isinstance(each, str) for each in value):
-        return tuple(dict.fromkeys(map(str, value)))
-    return ()
+    if not is_list or not all(isinstance(each, str) for each in value):
+        return ()
+    is_one = name == "answer" and any(isinstance(each, Number) for each in value)  # Such as a box.
+    return () if is_one else tuple(dict.fromkeys(map(str, value)))
 
 
 def _list_in(cell: Any) -> list[str] | None:
     """A table holds a list as JSON does, or as pandas writes it."""
     if isinstance(cell, str) and cell.lstrip().startswith("[") and len(cell) <= MAX_LIST_CHARACTERS:
-        for parse in (json.loads, ast.literal_eval):
+        for parse in (partial(json.loads, parse_float=str), ast.literal_eval):
             with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
                 return [str(item) for item in parse(cell.strip())]
     return None

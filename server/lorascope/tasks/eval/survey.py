@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Self
 
 from lorascope.core.errors import UnreadableFileError
+from lorascope.tasks.data.columns import LABEL, find
 from lorascope.tasks.data.images import with_home
 from lorascope.tasks.data.rows import NO_ANSWER, Row, every_row
 from lorascope.tasks.eval.fields import fields_of, name_of
@@ -49,6 +50,7 @@ class Survey:
     rows: int = 0
     faulty: int = 0
     first_fault: str | None = None
+    passed_over: str | None = None  # A column that is named like labels, and is not scored.
     fields: dict[str, None] = field(default_factory=dict)  # In the labels' order.
     _labels: int = 0
     _characters: int = 0
@@ -72,6 +74,8 @@ class Survey:
         self.rows += 1
         self.faulty += bool(row.fault)
         self.first_fault = self.first_fault or row.fault
+        if row.answers and not self.passed_over:
+            self.passed_over = find(LABEL, (k for k, v in row.extra.items() if v is not None))
         for label, *_ in (labels_of(row, answer) for answer in row.answers):
             self._labels += 1
             self._characters += len(label)
