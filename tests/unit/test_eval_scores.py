@@ -72,6 +72,9 @@ def test_exact_match(label, answer, is_right):
         ('{"a": "1", "b": null}', '```json\n{"b": null, "a": 1.0}\n```', 1),
         ('{"a": "1"}', '{"a": "1", "invented": 2}', 0.5),
         ('{"a": "007", "b": true, "c": []}', '{"a": "7", "b": 1, "c": {}}', 0),
+        ('{"zip": "01234", "n": "1_0"}', '{"zip": 1234, "n": 10}', 0),
+        ('{"a": "0.50", "b": -1e2, "c": 0}', '{"a": 0.5, "b": "-100", "c": "0"}', 1),
+        ('{"a": "e\u0301"}', '{"a": "é"}', 1),
         ('{"a": {"b": 1}}', '{"a.b": 1}', 0),
         ('{"items": [{"n": 1}, {"n": 2}]}', '{"items": [{"n": 1}]}', 0.5),
         ('{"a": 1}', '{"a": "sNaN"}', 0),
@@ -151,6 +154,14 @@ def test_a_rates_interval_agrees_with_the_bootstrap():
 def test_a_few_rows_that_agree_prove_nothing():
     assert sums_of(ANLS, [0.9] * 3, [0.8] * 3).compare(0, 1).p_value == 0.25
     assert sums_of(ANLS, [0.9] * 30, [0.9] * 30).compare(0, 1).p_value == 1
+
+
+def test_a_blank_page_that_is_left_blank_is_a_win():
+    pages = ["", "text"] * 20
+    honest = [CER.of_answer([page], page) for page in pages]
+    inventive = [CER.of_answer([page], page or "made up") for page in pages]
+    lead = sums_of(CER, honest, inventive).compare(0, 1)
+    assert (lead.wins, lead.losses, lead.is_clear) == (20, 0, True)
 
 
 def test_a_model_with_no_loss_has_no_estimate():

@@ -2,6 +2,7 @@
 
 import json
 import re
+import unicodedata
 from collections.abc import Iterator
 from contextlib import suppress
 from decimal import Decimal
@@ -10,6 +11,7 @@ from typing import Any
 from lorascope.tasks.data.values import Number
 
 FENCE = re.compile(r"\A```(?:json)?|```\Z", re.IGNORECASE)
+NUMBER = re.compile(r"[-+]?(?!0\d)(\d+(\.\d*)?|\.\d+)(e[-+]?\d+)?", re.IGNORECASE | re.ASCII)
 
 Path = tuple[str | int, ...]  # Keys, and places in lists.
 
@@ -41,7 +43,7 @@ def name_of(path: Path) -> str:
 def marks(label: str, answer: str | None) -> dict[Path, bool]:
     """Whether each field of either is right. One that is missing or invented is not."""
     if (wanted := fields_of(label)) is None:  # Such as "unreadable", among labels in JSON.
-        return {(): answer is not None and answer.strip() == label.strip()}
+        return {(): answer is not None and tidy(answer) == tidy(label)}
     given = fields_of(answer or "") or {}
     return {
         path: path in wanted and path in given and is_same(wanted[path], given[path])
@@ -50,10 +52,15 @@ def marks(label: str, answer: str | None) -> dict[Path, bool]:
 
 
 def is_same(one: Any, other: Any) -> bool:
-    """7.50 equals 7.5 and "7.5". Two texts must be the same text, since "007" is not "7"."""
+    """7.50 equals 7.5 and "7.5". Two texts must be the same text, and "007" is no number."""
     if not (isinstance(one, str) and isinstance(other, str)):
         return bool(one == other)
-    if isinstance(one, Number) or isinstance(other, Number):
+    has_number = isinstance(one, Number) or isinstance(other, Number)
+    if has_number and NUMBER.fullmatch(one.strip()) and NUMBER.fullmatch(other.strip()):
         with suppress(ArithmeticError):
             return Decimal(one) == Decimal(other)
-    return one.strip() == other.strip()
+    return tidy(one) == tidy(other)
+
+
+def tidy(text: str) -> str:
+    return unicodedata.normalize("NFC", text).replace("\r\n", "\n").strip()

@@ -1,13 +1,12 @@
 """How near an answer is to its label."""
 
-import unicodedata
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from rapidfuzz.distance import Levenshtein
 
-from lorascope.tasks.eval.fields import fields_of, marks
+from lorascope.tasks.eval.fields import fields_of, marks, tidy
 
 ANLS_THRESHOLD = 0.5  # As in DocVQA: an answer this far from its label gets nothing.
 ENDS_OF_REASONING = ("</think>", "<channel|>")
@@ -39,7 +38,7 @@ class Metric:
         if self.compare is None:
             return UNSCORED
         if answer is None:
-            return self.of_failure(len(_tidy(labels[0])))
+            return self.of_failure(len(tidy(labels[0])))
         return min((self.compare(label, answer) for label in labels), key=self.badness)
 
     def of_failure(self, characters: float) -> Score:
@@ -67,12 +66,8 @@ def without_reasoning(text: str) -> str:
     return text.strip()
 
 
-def _tidy(text: str) -> str:
-    return unicodedata.normalize("NFC", text).replace("\r\n", "\n").strip()
-
-
 def folded(text: str) -> str:
-    return " ".join(_tidy(text).lower().split())
+    return " ".join(tidy(text).lower().split())
 
 
 def _exact(label: str, answer: str) -> Score:
@@ -87,7 +82,7 @@ def _anls(label: str, answer: str) -> Score:
 
 
 def _cer(label: str, answer: str) -> Score:
-    return Score(Levenshtein.distance(_tidy(label), _tidy(answer)), len(_tidy(label)))
+    return Score(Levenshtein.distance(tidy(label), tidy(answer)), len(tidy(label)))
 
 
 def _fields(label: str, answer: str) -> Score:

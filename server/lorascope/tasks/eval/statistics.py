@@ -42,13 +42,16 @@ class Sums:
         self._wins = np.zeros((models, models), int)
 
     def add(self, scores: Sequence[Score]) -> None:
-        if not (row := np.array(scores, float).T.ravel()).any():
+        # Only the loss can be missing. No edits in no characters is a blank page, rightly read.
+        is_scored = [bool(self._metric.compare or score.out_of) for score in scores]
+        if not any(is_scored):
             return
+        row = np.array(scores, float).T.ravel()
         self._rows += 1
         self._sums += row
         self._products += np.outer(row, row)
         self._is_right_or_wrong &= all(score.amount in (0, 1) for score in scores)
-        bad = np.array([self._metric.badness(s) if any(s) else np.nan for s in scores])
+        bad = np.where(is_scored, list(map(self._metric.badness, scores)), np.nan)
         self._wins += bad[:, None] < bad[None, :] - ROUNDING
 
     def total(self, model: int) -> Score:
