@@ -205,6 +205,16 @@ def test_an_engine_of_its_own_starts_with_names_that_differ(run, tmp_path):
     assert models.names == ["mine"]
 
 
+@mock.patch.dict(os.environ)
+def test_a_new_run_does_not_displace_the_served_adapter_of_its_name(tmp_path):
+    checkpoint(tmp_path / "adapters/receipts", seed=1)
+    new = checkpoint(tmp_path / "runs/receipts", seed=2)
+    settings = Settings(model="tiny", lora_dir=tmp_path / "adapters")
+    with lineup(settings, ["receipts", str(new)], None) as models:
+        assert [module.name for module in models.target.lora_modules] == ["runs/receipts"]
+        assert models.names == ["receipts"]
+
+
 def test_a_terminal_gets_no_control_characters(on):
     printed = evaluate(*on([{"query": "?", "answer": {"\x1b[2J": 1}, "note": "\ud83d"}]))
     assert "\\x1b[2J" in printed

@@ -70,7 +70,10 @@ def _for_own_engine(settings: Settings, words: Sequence[str], scratch: Path) -> 
         return word in modules or (is_followed and not Path(word).exists())
 
     folders = [word for word in words if word != settings.model and not is_a_name(word)]
-    copies = copied(folders, scratch, download_dir(settings), [*modules, *settings.base_names])
+    # A copy would displace a followed folder of its name, which may be scored too, or be a part.
+    followed = (entry.name for folder in settings.lora_dir for entry in folder.glob("*"))
+    taken = [*modules, *settings.base_names, *followed]
+    copies = copied(folders, scratch, download_dir(settings), taken)
     own = (LoraModule(name=each.served_as, path=str(each.copy)) for each in copies)
     settings = settings.model_copy(update={"lora_modules": (*settings.lora_modules, *own)})
     names = list(filter(is_a_name, words))
