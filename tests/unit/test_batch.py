@@ -253,6 +253,16 @@ def test_a_kill_in_mid_line_keeps_the_complete_results(scans, tmp_path, name):
             assert order.output.read_bytes() == whole
 
 
+def test_a_result_that_was_blanked_out_is_made_again(client, engine, source, out):
+    assert batch(client, source, out) == 0
+    first, _, last = out.read_text().splitlines(keepends=True)
+    out.write_text(f"{first} \r\n{last}\n")
+    assert (batch(client, source, out), len(engine.submitted)) == (0, 4)
+    out.write_text(out.read_text().replace(" \n", ""))
+    assert results(out).keys() == set("abc")
+    assert out.read_text().startswith(first + last)
+
+
 def sidecar(out):
     return Path(f"{out}.lorascope.json")
 

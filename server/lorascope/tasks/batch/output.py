@@ -44,8 +44,8 @@ class Output:
             earlier = read_record(self.path)
         self._check_question(earlier.question, retries)
         self.record = earlier.model_copy(update={"question": self.record.question})
-        for content, result in self._results():
-            self._end = (self._end or len(self.format.header)) + len(content)
+        for _, result, end in self._results():
+            self._end = end
             if result.has_failed and retries:
                 self._has_failures_to_drop = True
             else:
@@ -114,19 +114,21 @@ class Output:
         remedy = remedy + START_OVER if result.has_failed else START_OVER.capitalize()
         raise OutputRefusedError(f"{self.path} belongs to another input: {fault}. {remedy}.")
 
-    def _results(self) -> Iterator[tuple[bytes, Result]]:
+    def _results(self) -> Iterator[tuple[bytes, Result, int]]:
+        """Each with where it ends. An editor may leave an empty line where one was deleted."""
         header = self.format.header
         with self.path.open("rb") as file:
             if not header.startswith(file.read(len(header))):
                 raise self._edited(1)
-            line = 1 + header.count(b"\n")
+            line, end = 1 + header.count(b"\n"), len(header)
             for content in self.format.split(file):
+                end += len(content)
                 try:
-                    result = self.format.decode(content)
+                    result = self.format.decode(content) if content.strip() else None
                 except ValueError:
                     raise self._edited(line) from None
                 if result:
-                    yield content, result
+                    yield content, result, end
                 line += content.count(b"\n")
 
     def _edited(self, line: int) -> OutputRefusedError:
@@ -142,7 +144,7 @@ class Output:
             copy.truncate(0)
             shutil.copymode(self.path, draft)
             _write(copy, self.format.header)
-            for content, result in self._results():
+            for content, result, _ in self._results():
                 _write(copy, b"" if result.has_failed else content)
             os.fsync(copy.fileno())
             draft.replace(self.path)
