@@ -13,6 +13,7 @@ from lorascope.runtime.janitor import janitor
 from lorascope.tasks.eval.lineup import lineup
 from tests.support.evaluating import evaluate, read_results, report_of, write_rows
 from tests.support.images import blotches
+from tests.support.recipes import write_recipe
 from tests.support.scripted_answers import answering_server
 from tests.support.trainer_folders import checkpoint, stating, with_files
 
@@ -114,6 +115,13 @@ def test_the_loss_breaks_a_tie(on, engine):
     report = report_of("a", "b", *on(numbered(2)))
     assert (report["best"], report["next"]) == ("b", "a")
     assert report["models"]["b"]["scores"]["loss"]["value"] == 0.25
+
+
+def test_a_split_with_the_base_is_not_passed_off_as_its_adapter(on, served, shelf):
+    recipe = write_recipe(shelf / "trial", "split: {a: 1, base: 1}")
+    served[1].load("trial", recipe).raise_for_status()
+    report = report_of("a", "trial", *on(numbered(8)), "--no-loss")
+    assert report["warnings"] == ["More than one version answered as trial: see --results."]
 
 
 def test_a_model_gains_nothing_by_failing(on, engine):

@@ -25,8 +25,7 @@ class _Counts:
     without_loss: int = 0
     right: Counter[str] = field(default_factory=Counter)  # By field, as is the next.
     asked: Counter[str] = field(default_factory=Counter)
-    digest: str | None = None
-    has_changed: bool = False
+    digests: dict[str | None, None] = field(default_factory=dict)  # None is the base model's.
     worst: list[tuple[tuple[float, ...], Result]] = field(default_factory=list)
 
 
@@ -60,8 +59,8 @@ class Scoreboard:
         counts.without_loss += not all(answer.loss.out_of for answer in answers)
         for answer in answers:
             self._loss_error = self._loss_error or answer.loss_error
-            counts.digest = counts.digest or answer.digest
-            counts.has_changed |= answer.digest not in (None, counts.digest)
+            if not answer.error:
+                counts.digests[answer.digest] = None
         for name, is_right in (mark for marked in own for mark in marked.fields):
             if name in self._fields:
                 counts.asked[name] += 1
@@ -137,7 +136,7 @@ class Scoreboard:
             "source": candidate.source,
             "run": candidate.run,
             "step": candidate.step,
-            "digest": counts.digest,
+            "digest": next(filter(None, counts.digests), None),
             "rank": ranking.index(model) + 1,
             "scores": {name: asdict(each.estimate(model)) for name, each in sums.items()},
             "fields": {
@@ -158,5 +157,5 @@ class Scoreboard:
         if cut := [f"{each.name} ({n:,})" for each, own in pairs if (n := own.cut_short)]:
             yield f"In some rows the answer was cut off at the limit on tokens: {first_few(cut)}."
         for candidate, counts in pairs:
-            if counts.has_changed:
+            if len(counts.digests) > 1:
                 yield f"More than one version answered as {candidate.name}: see --results."
