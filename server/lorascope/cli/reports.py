@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from lorascope.core.errors import quoted
+from lorascope.core.errors import printable, quoted
 
 Report = dict[str, Any]
 
@@ -20,11 +20,6 @@ def columns(lines: Sequence[Sequence[str]]) -> str:
     first, *widths = (max(map(len, column)) for column in zip(*cells, strict=True))
     padded = ([name.ljust(first), *map(str.rjust, rest, widths)] for name, *rest in cells)
     return "\n".join(f"  {'  '.join(line)}".rstrip() for line in padded)
-
-
-def printable(text: str) -> str:
-    """With no character that a terminal would obey."""
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
 def settings_table(changes: Report) -> str:

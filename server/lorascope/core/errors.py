@@ -208,6 +208,11 @@ def quoted(value: object) -> str:
     return text if len(text) <= SHOWN_CHARACTERS else text[:SHOWN_CHARACTERS] + "..."
 
 
+def printable(text: str) -> str:
+    """With no character that a terminal would obey."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
 def first_fault(error: Any, known_keys: Iterable[str] = ()) -> str:
     """A pydantic `ValidationError` in a file, as `key cannot be value: rule`."""
     fault = error.errors()[0]

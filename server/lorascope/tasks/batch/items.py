@@ -5,9 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 from lorascope.core.errors import LorascopeError
-from lorascope.tasks.client.client import Reply
-
-CHAT = "/v1/chat/completions"
+from lorascope.tasks.client.client import CHAT, Reply
 
 
 class OutputRefusedError(LorascopeError):

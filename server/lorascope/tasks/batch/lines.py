@@ -15,9 +15,9 @@ from pydantic_core import from_json, to_json
 
 from lorascope.core.errors import RequestError, UnreadableFileError, quoted
 from lorascope.core.units import KIB, MIB, format_bytes
-from lorascope.tasks.batch.items import CHAT, Item, StoppedError, models_of
+from lorascope.tasks.batch.items import Item, StoppedError, models_of
 from lorascope.tasks.batch.ledger import Ledger
-from lorascope.tasks.client.client import Json, Reply
+from lorascope.tasks.client.client import CHAT, Json, Reply
 
 MAX_LINE_CHARACTERS = 512 * MIB
 MAX_ID_CHARACTERS = 4 * KIB

@@ -7,16 +7,16 @@ from contextlib import AbstractContextManager, ExitStack, closing, contextmanage
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
-from lorascope.core.errors import StartupError, quoted
+from lorascope.core.errors import StartupError, printable, quoted
 from lorascope.media.image.sample import data_url_of_word
 from lorascope.tasks.batch.folder import Folder, Question
 from lorascope.tasks.batch.formats import Csv, Format, JsonLines
-from lorascope.tasks.batch.items import CHAT, Input, Item
+from lorascope.tasks.batch.items import Input, Item
 from lorascope.tasks.batch.ledger import temporary_ledger
 from lorascope.tasks.batch.lines import open_lines
 from lorascope.tasks.batch.output import Output
 from lorascope.tasks.batch.versions import Versions
-from lorascope.tasks.client.client import Client, Reply
+from lorascope.tasks.client.client import CHAT, Client, Reply
 from lorascope.tasks.client.concurrency import for_each
 
 log = logging.getLogger(__name__)
@@ -81,7 +81,7 @@ class Batch:
             reply = await client.post(CHAT, body | short)
             client.forget_sizes()
         if reply.status in (400, 404) and reply.body["error"].get("code") not in OF_THE_SAMPLE:
-            raise StartupError(f"Every file would be refused. {_printable(reply.error or '')}")
+            raise StartupError(f"Every file would be refused. {printable(reply.error or '')}")
 
     def _note(self, item: Item, reply: Reply) -> None:
         if reply.error is None:
@@ -90,7 +90,7 @@ class Batch:
         self._failures += 1
         if self._failures <= SHOWN_FAILURES:
             place = f"Line {item.line}" if item.line else quoted(item.custom_id)
-            log.warning("%s failed. %s", place, _printable(reply.error))
+            log.warning("%s failed. %s", place, printable(reply.error))
         elif self._failures == SHOWN_FAILURES + 1:
             log.warning("Further failures are only in %s.", self.output.path)
 
@@ -123,7 +123,3 @@ def open_batch(order: Order) -> Iterator[Batch]:
 def _is_cut_short(reply: Reply) -> bool:
     reasons = (choice.get("finish_reason") for choice in reply.body.get("choices", ()))
     return "length" in reasons or reply.body.get("status") == "incomplete"
-
-
-def _printable(text: str) -> str:
-    return "".join(each if each.isprintable() else repr(each)[1:-1] for each in text)

@@ -20,6 +20,7 @@ from lorascope.tasks.client.media_limit import MediaLimit, has_media
 
 log = logging.getLogger(__name__)
 
+CHAT = "/v1/chat/completions"
 PAUSES = (0.25, 1.0, 3.0)  # Seconds before each new try of a request that got no answer.
 PATIENCE_SECONDS = 600  # For a server that answers nothing but "later", as while it starts.
 MAX_RETRY_AFTER = 60

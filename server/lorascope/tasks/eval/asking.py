@@ -9,7 +9,7 @@ from typing import Any, Self, TypeVar
 from lorascope.core.errors import RequestError, StartupError
 from lorascope.core.request import ImageRef, Message, Part
 from lorascope.media import limits
-from lorascope.tasks.client.client import Client, Json, Reply
+from lorascope.tasks.client.client import CHAT, Client, Json, Reply
 from lorascope.tasks.client.files import MAX_FILE_BYTES, content_part
 from lorascope.tasks.data.ending import PLAIN_ANSWER, SCORING, Ending
 from lorascope.tasks.data.images import is_on_the_web, read_image, size_of
@@ -17,8 +17,6 @@ from lorascope.tasks.data.rows import Row
 from lorascope.tasks.eval.metrics import UNSCORED, Score, without_reasoning
 
 T = TypeVar("T")
-
-CHAT = "/v1/chat/completions"
 
 
 @dataclass(frozen=True)
