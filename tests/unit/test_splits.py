@@ -284,6 +284,13 @@ def test_a_reply_the_log_and_the_metrics_name_the_split_and_the_arm(served, capl
     assert error_of(blended) == (400, "lora", "adapter_refused")
 
 
+@pytest.mark.parametrize("user", [True, 7.5, ["a"], {"id": 1, "team": "b"}])
+def test_a_user_of_any_type_sticks_to_one_arm(served, user):
+    ask = {"model": "prod", "messages": HI, "user": user}
+    replies = [served.http.post(CHAT, json=ask) for _ in range(8)]
+    assert len({reply.headers["x-lorascope-arm"] for reply in replies}) == 1
+
+
 def test_labels_of_arms_are_bounded(served, monkeypatch):
     monkeypatch.setattr(metrics, "MAX_ARM_LABELS", 1)
     for user in range(12):

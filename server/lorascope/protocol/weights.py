@@ -1,6 +1,7 @@
 """The fields that say which weights answer a request."""
 
 import hashlib
+import json
 from typing import Annotated, Any, ClassVar
 
 from pydantic import BeforeValidator, ConfigDict, Field
@@ -9,7 +10,13 @@ from lorascope.core.numbers import not_a_switch
 from lorascope.core.request import MAX_PARTS, MAX_SCALE
 from lorascope.protocol.parsing import Body, Refused
 
-UserId = Annotated[str, Field(coerce_numbers_to_str=True)]
+
+def _as_text(user: Any) -> str:
+    """Clients have always been free to send a number or an object."""
+    return user if isinstance(user, str) else json.dumps(user, sort_keys=True)
+
+
+UserId = Annotated[str, BeforeValidator(_as_text)]
 
 
 class ScaledAdapter(Body):
