@@ -1,5 +1,6 @@
 """Who may call what. Keys are checked before anything else is read."""
 
+import hashlib
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -59,6 +60,11 @@ class Access:
         if self.is_loopback_only and not FIXED_HOST.fullmatch(host):
             return True  # After DNS rebinding, the browser takes a foreign page for our own.
         return headers.get("sec-fetch-site") != "same-origin" and origin.partition("://")[2] != host
+
+
+def caller_of(scope: Scope) -> str:
+    """It tells keys apart, and can go to the engine's processes."""
+    return hashlib.sha256(_bearer(scope)).hexdigest()
 
 
 def _bearer(scope: Scope) -> bytes:

@@ -10,6 +10,7 @@ from urllib.parse import quote
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 
 from lorascope.adapters.watcher import Watcher
+from lorascope.api.access import caller_of
 from lorascope.api.errors import RECORD
 from lorascope.api.metrics import Metrics
 from lorascope.api.record import RequestRecord
@@ -142,6 +143,7 @@ class Routes:
     ) -> None:
         with self.slots.take() as resize:
             body, request = await self._read(channel, partial(_with_core, kind))
+            request = replace(request, caller=caller_of(channel.scope))
             resize(request.sequences)
             async with self.pipeline.answer(request) as reply:
                 record: RequestRecord = channel.scope[RECORD]

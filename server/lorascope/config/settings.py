@@ -184,6 +184,8 @@ class Settings(Strict, use_attribute_docstrings=True):
     """the most memory for the key-value cache, on each device"""
     cpu_kernels: bool = True
     """for float32 on a CPU, compile faster kernels with g++ at the start"""
+    speculate: bool = False
+    """draft tokens from the prompt, the format and earlier answers; answers stay the same"""
     max_requests: int | None = Field(None, ge=1)
     """choices in flight before a 429 (default: twice --max-num-seqs)"""
     max_reply_logprobs: int = Field(2**21, ge=2**12)

@@ -232,6 +232,7 @@ class Request:
     seed: int | None = None
     priority: int = 0
     cache_salt: str | None = None
+    caller: str = ""  # The digest of the key that came with it.
     # Which of "stop", "max_tokens" and "response_format" the client decided, be it as none.
     stated: frozenset[str] = frozenset()
     max_tokens_param: str = "max_tokens"  # What the client calls it.

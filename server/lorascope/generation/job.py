@@ -71,6 +71,7 @@ class Job:
             prompt_logprobs=request.reporting.prompt_logprobs,
             priority=request.priority,
             cache_salt=request.cache_salt,
+            caller=request.caller,
             own_tokens=self.answers.detokenizer.own,
             longest_answer=self.longest_answer,
             group=group,
