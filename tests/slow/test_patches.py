@@ -15,6 +15,7 @@ from tests.support.tiny_families import TINY
 from tests.support.tiny_native import write_native
 
 RUNNER = "vllm.v1.worker.gpu_model_runner"
+RUNNER_V2 = "vllm.v1.worker.gpu"
 FUSED_MOE = "vllm.model_executor.layers.fused_moe"
 
 
@@ -57,6 +58,20 @@ TARGETS_TAKEN_AWAY = {
     "expert-routing": renamed("forward_modular"),
     "expert-lora": renamed("apply_w2_lora"),
     "stage-buffer": renamed(r"self\.intermediate_tensors", RUNNER),
+    "draft-checks": renamed(r"self\.speculative_config", "vllm.v1.engine.input_processor"),
+    "sent-logprobs": renamed("request_states", "vllm.v1.engine"),
+    "group-aborts": renamed("abort_requests"),
+    "verification": renamed("_sample", RUNNER),
+    "verification-v2": renamed("_verify", f"{RUNNER_V2}.spec_decode"),
+    "nan-counts": renamed("_get_nans_in_logits"),
+    "nan-counts-v2": [f"{RUNNER_V2}.model_runner", r"(def |self\.)sample\(", r"\1renamed("],
+    "logits-processors": [
+        "vllm.v1.worker",
+        r"(self|input_batch)\.logitsprocs\b",
+        r"\g<0>_renamed",
+    ],
+    "draft-buffer": [f"{RUNNER_V2}.model_runner", r"(def |self\.)prepare_inputs\(", r"\1renamed("],
+    "ngram-kernel": renamed("propose", RUNNER_V2),
     "matmul": renamed("quant_method"),
     # Every module inherits a `forward`, so this one can only fall out of use.
     "embedding": [
@@ -76,6 +91,7 @@ TARGETS_TAKEN_AWAY = {
 }
 FAMILIES = {"minicpm": "minicpm-v2", "phi3v": "phi3-vision"}
 FOR_GPUS = ("graph-choice", "kernel-metadata", "expert-lora")
+FOR_DRAFTS = ("draft-", "verification", "nan-counts", "logits-processors", "ngram-kernel")
 FOR_MIXTURES = ("expert-orientation", "expert-routing", "expert-lora")
 NEEDED = {patch.name for patch in PROBES if patch.is_needed}
 
@@ -128,6 +144,32 @@ BEHAVIOUR_CHANGED = {
             r"self\.structured_outputs_config,",
             "self.vllm_config.structured_outputs_config,",
         ],
+        "draft-checks": [
+            "vllm.v1.engine.input_processor",
+            r"self\.speculative_config,",
+            "self.vllm_config.speculative_config,",
+        ],
+        "sent-logprobs": [
+            "vllm.v1.engine.output_processor",
+            r"logprobs\[-num_new_tokens:\]",
+            "logprobs[:num_new_tokens]",
+        ],
+        "group-aborts": [
+            "vllm.v1.engine.core",
+            r"finish_requests\(request_ids,",
+            "finish_requests([n for n in request_ids if n in self.scheduler.requests],",
+        ],
+        "verification": called_on_the_class("_sample", RUNNER),
+        "verification-v2": called_on_the_class("_verify", f"{RUNNER_V2}.spec_decode"),
+        "nan-counts": called_on_the_class("_get_nans_in_logits", RUNNER),
+        "nan-counts-v2": called_on_the_class("sample", f"{RUNNER_V2}.model_runner"),
+        "logits-processors": [
+            "vllm.v1.worker.gpu_input_batch",
+            r"logitsprocs=self\.logitsprocs",
+            "logitsprocs=LogitsProcessors()",
+        ],
+        "draft-buffer": called_on_the_class("prepare_inputs", f"{RUNNER_V2}.model_runner"),
+        "ngram-kernel": called_on_the_class("propose", f"{RUNNER_V2}.model_runner"),
         "adapter-gauge": [
             "vllm.v1.metrics.loggers",
             r"self\.gauge_lora_info = self\._gauge_cls\(",
@@ -203,6 +245,8 @@ def test_a_missing_target_stops_the_start(name, with_adapter, tmp_path):
         arguments = write_native("llava", tmp_path / "model"), "--pipeline-parallel-size", 2
     if name in FOR_MIXTURES:
         arguments = with_tuned_experts(tmp_path)
+    if name.startswith(FOR_DRAFTS):
+        arguments = *arguments, "--speculate"
     edits, as_on_a_gpu = [TARGETS_TAKEN_AWAY[name]], name.startswith(FOR_GPUS)
     assert patches_named_in_the_refusal(edits, *arguments, as_on_a_gpu=as_on_a_gpu) == {name}
 
@@ -212,7 +256,8 @@ def test_a_target_that_stays_but_behaves_otherwise_stops_the_start(moment, with_
     edits = {name: edit for name, edit in BEHAVIOUR_CHANGED[moment].items() if name in NEEDED}
     expected = set(edits) - ({"prespawn"} if VLLM_PRELOADS_TCMALLOC else set())
     options = {"as_on_a_gpu": moment == "on a GPU"}
-    assert patches_named_in_the_refusal(list(edits.values()), *with_adapter, **options) == expected
+    arguments = *with_adapter, *["--speculate"] * (moment == "after the warm-up")
+    assert patches_named_in_the_refusal(list(edits.values()), *arguments, **options) == expected
 
 
 def test_experts_that_are_packed_otherwise_stop_the_start(tmp_path):

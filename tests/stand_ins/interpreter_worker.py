@@ -17,8 +17,9 @@ class InterpreterWorker(CPUWorker):
         if self.model_config.dtype is torch.bfloat16:
             interpreted_bfloat16.install()
         super().init_device()
-        if sampler := sys.modules.get("vllm.v1.worker.gpu.sample.sampler"):
-            sampler.get_num_nans = lambda logits: logits.isnan().sum(-1, dtype=torch.int32)
+        for name in ("sample.sampler", "spec_decode.rejection_sampler"):
+            if sampler := sys.modules.get(f"vllm.v1.worker.gpu.{name}"):
+                sampler.get_num_nans = lambda logits: logits.isnan().sum(-1, dtype=torch.int32)
         if "GPU_ROUTE_LOG" not in os.environ:
             from vllm.v1.worker.cpu.utils import CPUKVBlockZeroer
 

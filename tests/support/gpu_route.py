@@ -20,7 +20,8 @@ SLOT_TABLES = ("--additional-config", json.dumps({"lorascope": {"slot_tables": T
 
 def on_the_gpu_route(log=os.devnull):
     """The environment that makes vLLM take the stand-ins."""
-    return {"PYTHONPATH": str(STAND_INS), "TRITON_INTERPRET": "1", "GPU_ROUTE_LOG": str(log)}
+    path = os.pathsep.join(filter(None, [str(STAND_INS), os.environ.get("PYTHONPATH")]))
+    return {"PYTHONPATH": path, "TRITON_INTERPRET": "1", "GPU_ROUTE_LOG": str(log)}
 
 
 @contextmanager

@@ -42,8 +42,7 @@ class GrammarBackend:
         own, _, text = text.rpartition("\t")
         (block, grammar), vocabulary, answer = unpack(text), self._vocabulary(own), None
         if grammar:
-            matcher = self._compiled(vocabulary, grammar).deep_copy()
-            answer = _Grammar(matcher, vocabulary, stop_token_ids)
+            answer = _Grammar(self._compiled(vocabulary, grammar), vocabulary, stop_token_ids)
         return ReasoningGate(block, answer, vocabulary, stop_token_ids) if block else answer
 
     def allocate_token_bitmask(self, rows: int) -> torch.Tensor:
@@ -64,14 +63,15 @@ class _Grammar(StructuredOutputGrammar):  # type: ignore[misc]
     def __init__(
         self, matcher: llguidance.LLMatcher, vocabulary: Vocabulary, stops: Set[int]
     ) -> None:
-        self._matcher = matcher
-        self._vocabulary = vocabulary
+        self._unused, self._matcher = matcher, matcher.deep_copy()
+        self.vocabulary = vocabulary
+        self.can_roll_back = True
         self._stops = stops
         self._stop_mask = vocabulary.mask(stops)
         self._accepted: list[int] = []
 
     def fill_bitmask(self, bitmask: torch.Tensor, row: int) -> None:
-        vocabulary = self._vocabulary
+        vocabulary = self.vocabulary
         allowed = np.frombuffer(self._matcher.compute_bitmask(), np.int32, vocabulary.words)
         mask = allowed & vocabulary.everything & ~self._stop_mask
         if self._matcher.is_accepting() or not mask.any():
@@ -86,6 +86,7 @@ class _Grammar(StructuredOutputGrammar):  # type: ignore[misc]
                 break
             is_stop = token in self._stops
             if not (self._may_end() if is_stop else self._matcher.consume_token(token)):
+                self._recover()
                 return False
             self._accepted.append(token)
         return True
@@ -95,8 +96,10 @@ class _Grammar(StructuredOutputGrammar):  # type: ignore[misc]
         return [] if self.is_terminated() else drafts[: self._matcher.validate_tokens(drafts)]
 
     def rollback(self, count: int) -> None:
-        self._matcher.rollback(count - (count > 0 and self.is_terminated()))
-        del self._accepted[len(self._accepted) - count :]
+        if count:
+            self._matcher.rollback(count - self.is_terminated())
+            del self._accepted[-count:]
+            self._recover()
 
     def reset(self) -> None:
         self.rollback(len(self._accepted))
@@ -104,9 +107,16 @@ class _Grammar(StructuredOutputGrammar):  # type: ignore[misc]
     def is_terminated(self) -> bool:
         return bool(self._accepted) and self._accepted[-1] in self._stops
 
+    def _recover(self) -> None:
+        """An error is final in llguidance, even if only a draft met it. It also cannot take back a
+        rule with `stop` or `max_tokens`. Beginning again is slow, so drafting then ends."""
+        if self._matcher.is_error():
+            self._matcher, self.can_roll_back = self._unused.deep_copy(), False
+            self._matcher.consume_tokens(self._accepted)
+
     def _may_end(self) -> bool:
         return self._matcher.is_accepting() and not self._matcher.is_error()
 
     def _trailing_blanks(self) -> int:
-        text = b"".join(self._vocabulary.tokens[n] for n in self._accepted[-MAX_BLANK_BYTES:])
+        text = b"".join(self.vocabulary.tokens[n] for n in self._accepted[-MAX_BLANK_BYTES:])
         return len(text) - len(text.rstrip())

@@ -21,6 +21,14 @@ SHAPE_THE_GRAPH = (
 
 
 @dataclass(frozen=True)
+class Speculation:
+    tokens: int  # The most in one draft.
+    lengths: tuple[int, ...] = ()  # Of the contexts to look up.
+    is_resourceful: bool = False  # Drafts also come from grammars and from earlier answers.
+    has_head: bool = False  # The model drafts by itself instead.
+
+
+@dataclass(frozen=True)
 class PluginOptions:
     version: str
     worker_base: str  # The classes that vLLM would have used, which ours extend.
@@ -38,6 +46,8 @@ class PluginOptions:
     spare_tokens: int = 0  # The sampler's columns past the model's vocabulary.
     replacement_bytes: int = 0
     pinned_bytes: int = 0  # The most host memory that one rank pins for adapters.
+    speculation: Speculation | None = None
+    step_rows: int = 1  # So many more rows would double the time of a step with a single one.
 
     @classmethod
     def of(cls, vllm_config: VllmConfig) -> "PluginOptions":

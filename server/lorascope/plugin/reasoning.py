@@ -46,14 +46,14 @@ class ReasoningGate(StructuredOutputGrammar):  # type: ignore[misc]
         stops: Set[int],
     ) -> None:
         self._opener, self._closer = block.opener.encode(), block.closer.encode()
-        self._budget, self._answer, self._vocabulary = block.budget, answer, vocabulary
+        self._budget, self._answer, self.vocabulary = block.budget, answer, vocabulary
         self._but_stops = vocabulary.everything & ~vocabulary.mask(stops)
         self._tokens: list[int] = []
         self._states = [_State(Phase.REASONING if block.is_open else Phase.OPENING)]
 
     def fill_bitmask(self, bitmask: torch.Tensor, row: int) -> None:
         phase, tokens, begun = self._states[-1]
-        vocabulary, mask = self._vocabulary, bitmask[row].numpy()
+        vocabulary, mask = self.vocabulary, bitmask[row].numpy()
         if phase is Phase.REASONING and self._budget is not None and tokens >= self._budget:
             mask[:] = self._next_of_closer(begun)
         elif self._answer is None:
@@ -87,7 +87,7 @@ class ReasoningGate(StructuredOutputGrammar):  # type: ignore[misc]
         return True
 
     def validate_tokens(self, tokens: list[int]) -> list[int]:
-        row, valid = torch.empty((1, self._vocabulary.words), dtype=torch.int32), 0
+        row, valid = torch.empty((1, self.vocabulary.words), dtype=torch.int32), 0
         for token in tokens:
             if token < 0 or self.is_terminated():
                 break
@@ -111,13 +111,17 @@ class ReasoningGate(StructuredOutputGrammar):  # type: ignore[misc]
         return self._answer is not None and bool(self._answer.is_terminated())
 
     @property
+    def can_roll_back(self) -> bool:
+        return self._answer is None or bool(self._answer.can_roll_back)
+
+    @property
     def _answered(self) -> int:
         phase, tokens, _ = self._states[-1]
         return tokens if phase is Phase.ANSWER else 0
 
     def _after(self, token: int) -> _State:
         phase, tokens, begun = self._states[-1]
-        text = begun + self._vocabulary.spellings[token]
+        text = begun + self.vocabulary.spellings[token]
         if phase is Phase.OPENING:
             if (text := text.lstrip()).startswith(self._opener):
                 return _State(Phase.REASONING, 0, unfinished(self._closer, text))
@@ -133,9 +137,9 @@ class ReasoningGate(StructuredOutputGrammar):  # type: ignore[misc]
 
     def _next_of_closer(self, begun: bytes) -> Mask:
         """The closer's own token, or else the longest that goes on spelling it."""
-        ids, rest = self._vocabulary.ids, self._closer.removeprefix(begun)
+        ids, rest = self.vocabulary.ids, self._closer.removeprefix(begun)
         pieces = [self._closer, *(rest[:length] for length in range(len(rest), 0, -1))]
-        return self._vocabulary.mask([next(ids[piece] for piece in pieces if piece in ids)])
+        return self.vocabulary.mask([next(ids[piece] for piece in pieces if piece in ids)])
 
 
 def _continues(token: bytes, rest: bytes) -> bool:

@@ -1,4 +1,4 @@
-"""vLLM's scheduler, with our grammars, fair scheduling, shared pixels and an end to overflows."""
+"""vLLM's scheduler, with grammars, drafts, fairness, shared pixels and an end to overflows."""
 
 import time
 from collections.abc import Callable, Iterable
@@ -15,6 +15,7 @@ from lorascope.plugin.models import register_models
 from lorascope.plugin.options import PluginOptions, new_extending
 from lorascope.plugin.overflow import end_overflowed
 from lorascope.plugin.shared_media import SharedMedia
+from lorascope.plugin.speculation.speculator import Speculator
 from lorascope.vllm_compat import cache, ledger
 from lorascope.vllm_compat.grammars import use_grammar_backend
 from lorascope.vllm_compat.probes import probe_scheduler
@@ -38,6 +39,8 @@ class Scheduler(SchedulerInterface):  # type: ignore[misc]
         backend = GrammarBackend(manager.tokenizer, vocab_size, options.text_tokens)
         use_grammar_backend(manager, backend)
         self._slots, self._shared_media = options.slots, SharedMedia()
+        limits = options.step_rows, self.max_num_running_reqs, self.max_num_scheduled_tokens
+        self._speculator = options.speculation and Speculator(options.speculation, *limits)
         if self._slots:
             ledger.FAIR_SCHEDULING.wrap(self, self._may_start)
         if misses := probe_scheduler(self):
@@ -46,6 +49,8 @@ class Scheduler(SchedulerInterface):  # type: ignore[misc]
     def add_request(self, request: Request) -> None:
         if self._shared_media.complete(request):  # If not, its client has had the first's error.
             super().add_request(request)
+            if self._speculator:
+                self._speculator.add(request)
 
     def finish_requests(self, request_ids: str | Iterable[str] | None, *others: object) -> Any:
         if isinstance(request_ids, list):
@@ -56,6 +61,9 @@ class Scheduler(SchedulerInterface):  # type: ignore[misc]
         if self._slots:
             self._yields = who_yields(self.running, self.waiting, self._slots, time.time())
             self._taken = TakenSlots(self._slots)
+        if self._speculator:
+            self._speculator.finish(self.finished_req_ids)
+            self._speculator.draft(self.running, self.get_num_unfinished_requests())
         return super().schedule(*arguments, **named)
 
     def update_from_output(self, scheduled: object, step: StepOutput) -> Any:

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from lorascope.model.detokenizer import Detokenizer
 
 SPECIAL = b"\xff"  # llguidance never lets text match a token that starts so.
+MAX_FORCED_CHOICES = 32
 Mask = NDArray[np.int32]  # One bit for each token.
 
 
@@ -40,6 +41,15 @@ class Vocabulary:
         bits = np.zeros(self.words * 32, bool)
         bits[[token for token in tokens if token < self.eos_token_id]] = True
         return np.packbits(bits, bitorder="little").view(np.int32)
+
+    def forced(self, mask: Mask) -> int | None:
+        """The longest of these tokens, if all the others are only beginnings of it."""
+        if not 0 < np.count_nonzero(mask) <= MAX_FORCED_CHOICES:
+            return None
+        bits = np.unpackbits(mask.view(np.uint8), bitorder="little").view(bool)
+        texts = {token: self.spellings[token] for token in np.flatnonzero(bits).tolist()}
+        longest: int = max(texts, key=lambda token: len(texts[token]))
+        return longest if all(map(texts[longest].startswith, texts.values())) else None
 
     def _where(self, holds: Callable[..., bool], *arguments: bytes) -> Mask:
         """The tokens of whose spelling `holds` is true."""

@@ -24,7 +24,7 @@ from lorascope.plugin.kernels.library import Library, load_library
 from lorascope.plugin.kernels.matrix import layer_matrix
 from lorascope.plugin.models import register_models
 from lorascope.plugin.options import PluginOptions, new_extending
-from lorascope.vllm_compat import cache, experts, layers, ledger, runner
+from lorascope.vllm_compat import cache, experts, layers, ledger, runner, speculation
 from lorascope.vllm_compat.probes import probe_worker
 from lorascope.vllm_compat.protocols import ModelRunner, VllmConfig
 
@@ -61,6 +61,10 @@ class Worker(WorkerBase):  # type: ignore[misc]
         if options.slots:
             ledger.ADAPTER_MANAGER.require_call()
         runner.patch_loaded_runner(self.model_runner, self._adapters if options.slots else None)
+        if options.speculation:
+            speculation.patch_for_speculation(self.model_runner, options.speculation.has_head)
+        if options.slots and options.speculation and options.speculation.has_head:
+            self._adapters.keep_out_of(self.get_draft_model())
         if self.model_config.using_transformers_backend():
             layers.make_inputs_contiguous(self.get_model())
         if self.device.type == "cpu":
@@ -88,6 +92,11 @@ class Worker(WorkerBase):  # type: ignore[misc]
         if self._options.slots:
             cache.zero_new_blocks(kv_cache_config)
         return super().initialize_from_config(kv_cache_config)
+
+    def take_draft_token_ids(self) -> Any:
+        """The runner has none where the scheduler drafts."""
+        ours = self._options.speculation
+        return None if ours and not ours.has_head else super().take_draft_token_ids()
 
     def lorascope_handshake(self) -> tuple[str, str]:
         if self._options.slots:

@@ -6,7 +6,7 @@ from lorascope.vllm_compat.protocols import VllmConfig
 from lorascope.vllm_compat.runner import HAS_V1_RUNNER, uses_v1_runner
 
 
-def bypassing_options(config: VllmConfig) -> list[str]:
+def bypassing_options(config: VllmConfig, verifies_exactly: bool) -> list[str]:
     """The options in force that go around the plugin, or that it has never run with."""
     model, parallel, lora = config.model_config, config.parallel_config, config.lora_config
     images, compilation = model.multimodal_config, config.compilation_config
@@ -26,7 +26,7 @@ def bypassing_options(config: VllmConfig) -> list[str]:
         # The head would get the rows in another order, and nobody would gather its logits.
         "--enable-batch-sharded-sampling": parallel.enable_batch_sharded_sampling,
         "--enable-dbo": parallel.use_ubatching,
-        "--speculative-config": config.speculative_config is not None,
+        "--speculative-config": config.speculative_config is not None and not verifies_exactly,
         "--ec-transfer-config": config.ec_transfer_config is not None,
         "--kv-sharing-fast-prefill": config.cache_config.kv_sharing_fast_prefill,
         "--monokernel": config.additional_config.get("decode_backend") == "latency_specialized",

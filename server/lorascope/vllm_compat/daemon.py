@@ -91,13 +91,17 @@ async def call_every_worker(llm: AsyncLLM, method: str, arguments: tuple[object,
     return list(chain.from_iterable(await llm.engine_core.call_utility_all_async(*call)))
 
 
+def require_private_parts(llm: AsyncLLM) -> None:
+    """Those that the next two functions use. They stay as they are, and get probed."""
+    ledger.GROUP_ABORTS.apply("vllm.v1.engine.core:EngineCore", lambda same: same)
+    ledger.SENT_LOGPROBS.apply(llm.output_processor, lambda same: same)
+
+
 async def abort_everywhere(llm: AsyncLLM, request_id: str) -> None:
-    """`abort` would pass on only the ids of sequences that are running."""
-    await llm.engine_core.call_utility_all_async("abort_requests", [request_id])
+    await llm.engine_core.call_utility_all_async(ledger.GROUP_ABORTS.attribute, [request_id])
 
 
 def forget_sent_logprobs(llm: AsyncLLM, queue: OutputQueue) -> None:
-    """vLLM keeps them all until a sequence ends, and each garbage collection visits each."""
     state = llm.output_processor.request_states.get(queue.request_id)
     if state and (kept := state.logprobs_processor.logprobs):
         state.logprobs_processor.logprobs = kept[-state.stream_interval :]

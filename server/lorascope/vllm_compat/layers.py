@@ -70,6 +70,11 @@ def intercept_embedding(embedding: nn.Module, around: Around) -> None:
     embedding.__class__ = type(scaling.__name__, (scaling, beneath), {})
 
 
+def clamp_ids(embedding: nn.Module, last: int) -> None:
+    forward = embedding.forward
+    vars(embedding)["forward"] = lambda ids: forward(ids.clamp(max=last))
+
+
 def intercept_logits(model: nn.Module, around: Callable[..., Tensor | None]) -> None:
     ledger.LOGITS.wrap(model, around)
 

@@ -45,6 +45,25 @@ ADAPTER_GAUGE = Patch(
     "vllm.v1.metrics.loggers:PrometheusStatLogger.gauge_lora_info",
     "It would keep a series for every combination of adapters that it has ever seen.",
 )
+DRAFT_CHECKS = Patch(
+    "draft-checks",
+    "daemon",
+    "vllm.v1.engine.input_processor:InputProcessor.speculative_config",
+    "vLLM refuses min_p and logit_bias under speculation. Our verification applies them.",
+    obsolete_from=(0, 35),
+)
+SENT_LOGPROBS = Patch(
+    "sent-logprobs",
+    "daemon",
+    "vllm.v1.engine.output_processor:OutputProcessor.request_states",
+    "vLLM keeps a sequence's logprobs until it ends, and each garbage collection visits each.",
+)
+GROUP_ABORTS = Patch(
+    "group-aborts",
+    "daemon",
+    "vllm.v1.engine.core:EngineCore.abort_requests",
+    "vLLM aborts only the ids of running sequences, and a group's pixels have an id of their own.",
+)
 GRAMMAR_BACKEND = Patch(
     "grammar-backend",
     "scheduler",
@@ -157,6 +176,55 @@ PREFILL_SEEDS = Patch(
     "vllm.v1.worker.gpu_model_runner:GPUModelRunner.sample_tokens",
     "The runner rewinds the generator of a half-read prompt, which on CPU ends the engine.",
     obsolete_from=(0, 35),
+)
+VERIFICATION = Patch(
+    "verification",
+    "worker",
+    "vllm.v1.worker.gpu_model_runner:GPUModelRunner._sample",
+    "With vLLM's rejection sampler, the answer that a seed gives depends on the drafts.",
+    obsolete_from=(0, 35),
+)
+VERIFICATION_V2 = Patch(
+    "verification-v2",
+    "worker",
+    "vllm.v1.worker.gpu.spec_decode.rejection_sampler:RejectionSampler._verify",
+    VERIFICATION.reason,
+    needed_from=(0, 35),
+)
+NAN_COUNTS = Patch(
+    "nan-counts",
+    "worker",
+    "vllm.v1.worker.gpu_model_runner:GPUModelRunner._get_nans_in_logits",
+    "vLLM takes each row of logits for a request, so behind a draft an overflow would end another.",
+    obsolete_from=(0, 35),
+)
+NAN_COUNTS_V2 = Patch(
+    "nan-counts-v2",
+    "worker",
+    "vllm.v1.worker.gpu.model_runner:GPUModelRunner.sample",
+    NAN_COUNTS.reason,
+    needed_from=(0, 35),
+)
+LOGITS_PROCESSORS = Patch(
+    "logits-processors",
+    "worker",
+    "vllm.v1.worker.gpu_input_batch:InputBatch.logitsprocs",
+    "Under speculation vLLM leaves out those for min_p and logit_bias.",
+    obsolete_from=(0, 35),
+)
+DRAFT_BUFFER = Patch(
+    "draft-buffer",
+    "worker",
+    "vllm.v1.worker.gpu.model_runner:GPUModelRunner.prepare_inputs",
+    "The runner takes only the length of a scheduled draft, and the tokens from its own buffer.",
+    needed_from=(0, 35),
+)
+NGRAM_KERNEL = Patch(
+    "ngram-kernel",
+    "worker",
+    "vllm.v1.worker.gpu.spec_decode.ngram.speculator:NgramGPUSpeculator.propose",
+    "It would search every context in every step, though the scheduler does the drafting.",
+    needed_from=(0, 35),
 )
 MATMUL = Patch(
     "matmul",

@@ -21,7 +21,7 @@ from PIL import Image
 from vllm import SamplingParams
 
 from lorascope.core.errors import quoted
-from lorascope.vllm_compat import experts, layers, ledger, runner
+from lorascope.vllm_compat import daemon, experts, layers, ledger, runner, speculation
 from lorascope.vllm_compat.grammars import grammar_params, use_grammar_backend
 from lorascope.vllm_compat.lora_kernels import LoraKernels
 from lorascope.vllm_compat.patch import APPLIED, CALLED, Home, Patch
@@ -79,13 +79,19 @@ for _patch in (
     *(ledger.PRESPAWN, ledger.EMBEDDING, ledger.TILE_BY_TILE, ledger.PHI3V_IMAGES),
     *(ledger.MINICPM_RESAMPLER, ledger.MINICPM2_TOWER, ledger.MINICPM2_FEATURES),
     *(ledger.GRAPH_CHOICE, ledger.GRAPH_CHOICE_V2, ledger.EXPERT_LORA, ledger.LOGITS),
-    *(ledger.CPU_ZEROING, ledger.DECODER),
+    *(ledger.CPU_ZEROING, ledger.DECODER, ledger.DRAFT_BUFFER, ledger.NGRAM_KERNEL),
 ):
     PROBES[_patch] = _was_called(_patch)
 
 
 def _with_grammar(grammar: str) -> SamplingParams:
     return SamplingParams(max_tokens=1, structured_outputs=grammar_params(grammar))
+
+
+def _processed(processor: Any, params: SamplingParams) -> Any:
+    from vllm.inputs.engine import tokens_input
+
+    return processor.process_inputs("probe", tokens_input([0]), params, ("generate",))
 
 
 @_probes(ledger.CONFIG_CLASSES)
@@ -124,12 +130,49 @@ def _both_budgets_follow_the_size(config: Any) -> bool:
 
 @_probes(ledger.GRAMMAR_CHECKS)
 def _a_grammar_is_passed_on_unread(processor: Any) -> bool:
-    from vllm.inputs.engine import tokens_input
-
-    request = processor.process_inputs(
-        "probe", tokens_input([0]), _with_grammar("("), ("generate",)
-    )
+    request = _processed(processor, _with_grammar("("))
     return bool(request.sampling_params.structured_outputs.grammar == "(")
+
+
+@_probes(ledger.DRAFT_CHECKS)
+def _min_p_and_a_bias_are_passed_on(processor: Any) -> bool:
+    params = SamplingParams(max_tokens=1, min_p=0.5, logit_bias={0: 1})
+    return bool(_processed(processor, params).sampling_params.min_p)
+
+
+@_probes(ledger.SENT_LOGPROBS)
+def _logprobs_that_were_sent_can_be_dropped(live: Any) -> bool:
+    from vllm.sampling_params import RequestOutputKind
+    from vllm.v1.engine import EngineCoreOutput
+    from vllm.v1.outputs import LogprobsLists
+
+    params = SamplingParams(logprobs=0, detokenize=False, output_kind=RequestOutputKind.DELTA)
+    unset = ("mm_features", "pooling_params", "lora_request", "cache_salt", "data_parallel_rank")
+    request = ledger.SENT_LOGPROBS.find("vllm.v1.engine:EngineCoreRequest")(
+        **dict.fromkeys(unset) | dict.fromkeys(("request_id", "external_req_id"), "probe"),
+        prompt_token_ids=[0],
+        sampling_params=params,
+        arrival_time=0,
+    )
+    switch = "log_stats" if hasattr(live, "log_stats") else "collect_stats"  # From 0.35.
+    scratch, sent = type(live)(None, **{switch: False}), []
+    llm: Any = SimpleNamespace(output_processor=scratch)
+    scratch.add_request(request, None)
+    for token in (1, 2, 3):
+        scores = LogprobsLists(np.array([[token]]), np.zeros((1, 1)), np.ones(1, int))
+        step = scratch.process_outputs([EngineCoreOutput("probe", [token], new_logprobs=scores)])
+        sent += [list(each) for each in step.request_outputs[0].outputs[0].logprobs]
+        daemon.forget_sent_logprobs(llm, request)
+    kept = scratch.request_states["probe"].logprobs_processor.logprobs
+    return sent == [[1], [2], [3]] and len(kept) == 1
+
+
+@_probes(ledger.GROUP_ABORTS)
+def _the_scheduler_hears_of_an_id_that_it_does_not_run(core_class: Any) -> bool:
+    heard: list[object] = []
+    scheduler = SimpleNamespace(requests={}, finish_requests=lambda ids, _: heard.append(ids))
+    core_class.abort_requests(SimpleNamespace(scheduler=scheduler), ["probe"])
+    return heard == [["probe"]]
 
 
 @_probes(ledger.ADAPTER_GAUGE)
@@ -339,6 +382,95 @@ def _sampling_sees_only_the_generators_of_read_prompts(live: Any) -> bool:
     mask[0] = before
     del generators[0]
     return was_called and seen == [False, True]
+
+
+def _one_hot(tokens: Sequence[int], device: torch.device) -> torch.Tensor:
+    return torch.eye(8, device=device)[list(tokens)]
+
+
+@_probes(ledger.VERIFICATION)
+def _a_draft_holds_until_it_differs(live: Any) -> bool:
+    """From vLLM's own account of a step's rows, to its own reading of the result."""
+    from vllm.v1.outputs import SamplerOutput
+
+    with torch.inference_mode():
+        live.input_ids.gpu[:4] = torch.tensor([0, 1, 7, 0])  # The first request drafts 1 and 7.
+        drafts = live._calc_spec_decode_metadata(np.array([2, 0]), np.array([3, 4]))
+    unset = dict.fromkeys(each.name for each in fields(live.input_batch.sampling_metadata))
+    none = {"generators": {}, "bad_words_token_ids": {}, "logitsprocs": SimpleNamespace()}
+    batch: Any = SimpleNamespace(
+        req_output_token_ids=[[], []],
+        logitsprocs=SimpleNamespace(all=()),
+        sampling_metadata=type(live.input_batch.sampling_metadata)(**unset | none),
+    )
+    output = speculation.sample_in_turn(
+        lambda logits, _: SamplerOutput(logits.argmax(-1, keepdim=True), None),
+        *(batch, _one_hot([1, 2, 3, 4], live.device), drafts),
+    )
+    tokens, _ = live.rejection_sampler.parse_output(output.sampled_token_ids, 8)
+    return ledger.VERIFICATION.name in CALLED and tokens == [[1, 2], [4]]
+
+
+@_probes(ledger.VERIFICATION_V2)
+def _a_draft_holds_until_it_differs_on_v2(live: Any) -> bool:
+    """Through vLLM's own verifier, with a sampler that also checks what it is told."""
+
+    def on_device(*values: int) -> torch.Tensor:
+        return torch.tensor(values, dtype=torch.int32, device=device)
+
+    def sample(logits: torch.Tensor, *told: Any, **_: object) -> tuple[torch.Tensor, ...]:
+        rows = [step.expanded_idx_mapping, step.idx_mapping, step.idx_mapping_np, step.positions]
+        rows += [step.input_ids, step.expanded_local_pos, step.seq_lens_cpu_upper_bound]
+        is_right = [each.tolist() for each in told] == [each.tolist() for each in rows]
+        return logits.argmax(-1) * is_right, logits
+
+    scratch, device = copy(live), live.sampler.req_states.device
+    scratch.sampler = SimpleNamespace(
+        **dict.fromkeys(("compute_nans", "return_sampling_mask", "logprobs_mode")),
+        req_states=SimpleNamespace(prefill_len=SimpleNamespace(gpu=on_device(1, 1))),
+        get_logprobs_dims=lambda _: None,
+        sample=sample,
+    )
+    speculation.verify_on_v2(scratch)
+    step = SimpleNamespace(
+        num_reqs=2,
+        input_ids=on_device(0, 1, 0),  # The first request drafts 1.
+        positions=on_device(5, 6, 4),
+        logits_indices=on_device(0, 1, 2),
+        idx_mapping=on_device(1, 0),
+        idx_mapping_np=np.array([1, 0]),
+        expanded_idx_mapping=on_device(1, 1, 0),
+        expanded_local_pos=on_device(0, 1, 0),
+        cu_num_logits=on_device(0, 2, 3),
+        cu_num_logits_np=np.array([0, 2, 3]),
+        seq_lens=on_device(7, 5),
+        seq_lens_cpu_upper_bound=torch.tensor([7, 5]),
+    )
+    output = scratch(_one_hot([1, 2, 3], device), step)
+    pairs = zip(output.sampled_token_ids.tolist(), output.num_sampled.tolist(), strict=True)
+    return [tokens[:count] for tokens, count in pairs] == [[1, 2], [3]]
+
+
+@_probes(ledger.NAN_COUNTS)
+def _each_row_is_counted_for_one_request(live: Any) -> bool:
+    scratch = SimpleNamespace(input_batch=SimpleNamespace(req_id_to_index={"a": 0, "b": 1}))
+    counts = type(live)._get_nans_in_logits(scratch, torch.tensor([[0], [torch.nan]]))
+    return ledger.NAN_COUNTS.name in CALLED and counts == {"a": 0, "b": 1}
+
+
+@_probes(ledger.NAN_COUNTS_V2)
+def _the_samplers_output_has_the_counts(_: Any) -> bool:
+    from vllm.v1.worker.gpu.sample.output import SamplerOutput
+
+    names = {field.name for field in fields(SamplerOutput)}
+    return ledger.NAN_COUNTS_V2.name in CALLED and "num_nans" in names
+
+
+@_probes(ledger.LOGITS_PROCESSORS)
+def _the_sampler_gets_min_p_and_the_bias(live: Any) -> bool:
+    given = live.input_batch.sampling_metadata.logitsprocs.all
+    names = {type(processor).__name__ for processor in given}
+    return {"MinPLogitsProcessor", "LogitBiasLogitsProcessor"} <= names
 
 
 @_probes(ledger.MATMUL)

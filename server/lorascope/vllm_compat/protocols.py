@@ -40,6 +40,12 @@ class EngineArgs(Protocol):
     nnodes: int
     node_rank: int
     distributed_executor_backend: str | None
+    async_scheduling: bool | None
+    logits_processors: Sequence[object] | None
+    speculative_config: dict[str, Any] | None
+    spec_method: str | None
+    spec_model: str | None
+    spec_tokens: int | None
 
     def create_model_config(self) -> "ModelConfig": ...
     def create_engine_config(self, usage_context: object, headless: bool) -> "VllmConfig": ...
@@ -142,7 +148,7 @@ class VllmConfig(Protocol):
     compilation_config: CompilationConfig
     lora_config: LoraConfig | None
     observability_config: ObservabilityConfig
-    speculative_config: object
+    speculative_config: Any  # It may be None.
     ec_transfer_config: object
     additional_config: dict[str, Any]
 
@@ -248,12 +254,24 @@ class LoraRequest(Protocol):
     lora_int_id: int
 
 
+class Span(Protocol):
+    offset: int
+    length: int
+
+
 class MediaFeature(Protocol):
     data: object
+    mm_position: Span
 
 
 class SamplingParams(Protocol):
-    extra_args: Mapping[str, str] | None
+    extra_args: Mapping[str, str | None] | None
+    seed: int | None
+    all_stop_token_ids: set[int]
+
+
+class StructuredOutput(Protocol):
+    grammar: Any  # As our backend compiled it.
 
 
 class Request(Protocol):
@@ -264,6 +282,14 @@ class Request(Protocol):
     lora_request: LoraRequest | None
     arrival_time: float
     priority: int
+    cache_salt: str | None
+    structured_output_request: StructuredOutput | None
+    prompt_token_ids: Sequence[int]
+    output_token_ids: Sequence[int]
+    spec_token_ids: list[int]  # The draft for its next step.
+    max_tokens: int
+    num_tokens: int
+    num_computed_tokens: int
 
 
 class CacheManager(Protocol):
@@ -317,6 +343,19 @@ class LoraState(Protocol):
 class InputBatch(Protocol):
     lora_id_to_lora_request: Mapping[int, LoraRequest]
     generators: dict[int, torch.Generator]
+    req_output_token_ids: Sequence[list[int]]
+    sampling_metadata: Any
+    logitsprocs: Any
+
+
+class DraftMetadata(Protocol):
+    num_draft_tokens: list[int]  # By request.
+    draft_token_ids: Tensor  # Of all requests together.
+
+
+class RequestStates(Protocol):
+    req_id_to_index: Mapping[str, int]
+    draft_tokens: Tensor
 
 
 class CpuGpuBuffer(Protocol):
@@ -331,7 +370,12 @@ class ModelRunner(Protocol):
     kv_caches: Iterable[object]
     # V2's.
     prompt_logprobs_worker: object
+    rejection_sampler: object
+    speculator: object
+    req_states: RequestStates
+    num_speculative_steps: int
     # V1's.
+    sampler: Callable[..., Any]
     requests: Mapping[str, CachedRequestState]
     num_prompt_logprobs: Mapping[str, int]
     input_batch: InputBatch

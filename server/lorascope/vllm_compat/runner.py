@@ -7,6 +7,7 @@ from typing import Any
 
 import vllm.config
 from torch import Tensor, nn
+from vllm import envs
 from vllm.distributed import get_pp_group
 
 from lorascope.vllm_compat import cache, ledger
@@ -30,6 +31,10 @@ def prefer_v1_runner() -> None:
     """Where vLLM still has both, adapters and CPUs are tested on V1 alone."""
     if HAS_V1_RUNNER:
         os.environ.setdefault("VLLM_USE_V2_MODEL_RUNNER", "0")
+
+
+def is_v2_forced() -> bool:
+    return HAS_V1_RUNNER and bool(envs.VLLM_USE_V2_MODEL_RUNNER)
 
 
 def uses_v1_runner(config: VllmConfig) -> bool:

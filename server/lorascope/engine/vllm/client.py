@@ -41,6 +41,7 @@ from lorascope.plugin.options import PluginOptions
 from lorascope.vllm_compat import daemon, protocols
 from lorascope.vllm_compat.probes import probe_patches
 from lorascope.vllm_compat.protocols import OutputQueue, VllmConfig
+from lorascope.vllm_compat.speculation import allow_every_field
 
 DEAD = "The engine has stopped, and the server will exit: retry on another one."
 TRANSLATOR = ThreadPoolExecutor(
@@ -70,6 +71,9 @@ class VllmEngine:
                 stat_loggers=[daemon.BoundedSeries, lambda *_: watchdog],
             )
         daemon.skip_grammar_checks(self._llm)
+        daemon.require_private_parts(self._llm)
+        if PluginOptions.of(config).speculation:
+            allow_every_field(self._llm)
         self.max_model_len = config.model_config.max_model_len
         self._replicas = daemon.replica_ranks(self._llm)
         self._only_replica: int | None = None

@@ -11,6 +11,7 @@ from lorascope.engine.interface import AdapterCapacity
 from lorascope.engine.vllm import cpu
 from lorascope.engine.vllm.mixtures import are_stacks_upright, obstacle_in_set_up
 from lorascope.engine.vllm.model import VllmModel, as_startup_error
+from lorascope.engine.vllm.speculation import speculation_of, speculative_arguments
 from lorascope.plugin.kernels.library import FORMATS
 from lorascope.plugin.options import PluginOptions
 from lorascope.plugin.scheduler import Scheduler
@@ -18,9 +19,11 @@ from lorascope.vllm_compat.bypasses import bypassing_options
 from lorascope.vllm_compat.daemon import widen_sampler
 from lorascope.vllm_compat.protocols import VllmConfig
 from lorascope.vllm_compat.runner import prefer_v1_runner
+from lorascope.vllm_compat.speculation import replace_ngram_proposer
 
 RANK_STEP = 8  # vLLM's kernels load ranks in aligned groups.
 PINNED_SHARE = 0.25  # Of the host's free memory. It can be neither swapped nor reclaimed.
+CPU_STEP_ROWS, GPU_STEP_ROWS = 8, 32
 
 
 def engine_config(settings: Settings, model: VllmModel, capacity: AdapterCapacity) -> VllmConfig:
@@ -32,15 +35,20 @@ def engine_config(settings: Settings, model: VllmModel, capacity: AdapterCapacit
             f"No adapter can change experts here, since {obstacle}: remove --max-expert-lora-rank."
         )
     args = replace(model.args, **_adapter_arguments(model, capacity))  # type: ignore[type-var]
+    speculative = speculative_arguments(settings, model, args)
+    args = replace(args, **speculative)  # type: ignore[type-var]
     if capacity.slots or model.host.is_cpu:
         prefer_v1_runner()
     with as_startup_error():
         config = args.create_engine_config(UsageContext.OPENAI_API_SERVER, settings.headless)
-    if capacity.slots and (flags := bypassing_options(config)):
+    if capacity.slots and (flags := bypassing_options(config, bool(speculative))):
         raise StartupError(
             f"With {', '.join(flags)}, vLLM could answer without part of an adapter: "
             "start without that."
         )
+    speculation = speculation_of(settings, config) if speculative else None
+    if speculation and not speculation.has_head:
+        replace_ngram_proposer(config)
     scheduler, is_cpu = config.scheduler_config.get_scheduler_cls(), model.host.is_cpu
     # torch.compile cannot trace calls to our kernels.
     suits_kernels = is_cpu and model.config.dtype in FORMATS and bool(args.enforce_eager)
@@ -63,6 +71,8 @@ def engine_config(settings: Settings, model: VllmModel, capacity: AdapterCapacit
         spare_tokens=capacity.spare_tokens,
         replacement_bytes=capacity.replacement_bytes,
         pinned_bytes=int(cpu.free_memory() * PINNED_SHARE) // ranks_here,
+        speculation=speculation,
+        step_rows=CPU_STEP_ROWS if is_cpu else GPU_STEP_ROWS,
     )
     options.store_in(config)
     widen_sampler(config, capacity.spare_tokens)

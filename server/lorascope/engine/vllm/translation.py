@@ -31,6 +31,7 @@ from lorascope.plugin import overflow, reasoning
 from lorascope.plugin.grammar import with_own_tokens
 from lorascope.plugin.options import IMAGE_TAG
 from lorascope.plugin.shared_media import GROUP
+from lorascope.plugin.speculation.speculator import CALLER
 from lorascope.vllm_compat.grammars import grammar_params
 from lorascope.vllm_compat.protocols import FlatLogprobs, RequestOutput
 
@@ -122,7 +123,7 @@ def sampling_params(
         prompt_logprobs=request.prompt_logprobs,
         allowed_token_ids=list(sampling.allowed_token_ids) or None,
         bad_words=list(sampling.bad_words),
-        extra_args={GROUP: request.group} if request.group else None,
+        extra_args={GROUP: request.group, CALLER: request.caller},
         detokenize=False,
         flat_logprobs=True,  # Otherwise each is an object, which the garbage collector must visit.
         output_kind=RequestOutputKind.DELTA,

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from copy import copy
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -31,6 +32,8 @@ from lorascope.vllm_compat.experts import find_expert_layers
 from lorascope.vllm_compat.lora_kernels import LoraKernels, are_kernels_tritons
 from lorascope.vllm_compat.pinned import pinned_bytes
 from lorascope.vllm_compat.protocols import LoraMapping, VllmConfig
+
+VOCABULARY_PARTS = (Part.EMBEDDING, Part.HEAD)
 
 
 @dataclass
@@ -86,6 +89,8 @@ class AdaptedModel:
         shards = {name: layer.shard for name, layer in self._layers.items()}
         sizes = config.model_config.get_vocab_size(), options.spare_tokens
         self._token_layers = TokenLayers(shards, self._tokens, self._requests, *sizes)
+        ends = (self._layers[part].module for part in VOCABULARY_PARTS if part in self._layers)
+        self._untouched = {module: copy(module) for module in ends}
         for name, layer in self._layers.items():
             self._intercept(name, layer)
         norm_tables = dict(self._tables.norms()) if self._tables else {}
@@ -101,6 +106,16 @@ class AdaptedModel:
         """Each token's adapter, and what adapters call the modules."""
         names = {layer.module: name for name, layer in self._layers.items()}
         return self._tokens, names | {norm.module: name for name, norm in self._norms.items()}
+
+    def keep_out_of(self, draft_head: nn.Module) -> None:
+        """It shares the embedding and the head, but its rows are not the step's. So it gets twins
+        with the same weights, and an embedding that takes any added token for the last row."""
+        if embedding := self._layers.get(Part.EMBEDDING):
+            layers.clamp_ids(self._untouched[embedding.module], embedding.shard.columns - 1)
+        for parent in list(draft_head.modules()):
+            for name, child in list(parent.named_children()):
+                if child in self._untouched:
+                    setattr(parent, name, self._untouched[child])
 
     def end_start_up(self) -> None:
         self._token_layers.marks_overflow = True

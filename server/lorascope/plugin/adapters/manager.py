@@ -47,6 +47,9 @@ class AdapterManager:
     def language_side(self) -> tuple[Batch, dict[torch.nn.Module, str]]:
         return self._model.language_side if self._options.slots else (Batch(), {})
 
+    def keep_out_of(self, draft_head: torch.nn.Module) -> None:
+        self._model.keep_out_of(draft_head)
+
     def register(self, adapter: int, path: Path) -> list[str]:
         """Take this rank's share of the adapter, and return the modules that have no place here."""
         placement = self._model.place(NormalForm.load(path))

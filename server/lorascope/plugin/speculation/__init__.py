@@ -1,0 +1,1 @@
+"""Drafting tokens for the model to verify. vllm_compat/speculation.py has the verification."""
