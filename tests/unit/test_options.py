@@ -4,6 +4,7 @@ import socket
 import subprocess
 import sys
 from contextlib import nullcontext
+from unittest import mock
 
 import pytest
 
@@ -120,3 +121,12 @@ def test_a_containers_limits_are_respected(tmp_path):
 def test_ranks_share_the_cores():
     assert cpu.thread_environment([0, 1, 2, 3], 1)["OMP_NUM_THREADS"] == "4"
     assert cpu.thread_environment([0, 1, 2, 3], 2) == {"VLLM_CPU_OMP_THREADS_BIND": "0,1|2,3"}
+
+
+@pytest.mark.parametrize("variable", ["LORASCOPE_MODEL", "LORASCOPE_CONFIG"])
+def test_an_empty_variable_does_not_stand_for_the_model(variable, monkeypatch, tmp_path):
+    monkeypatch.setenv(variable, "")
+    with mock.patch("lorascope.cli.eval_run.evaluate", side_effect=StartupError) as evaluate:
+        main(["eval", "base", "tuned", "--data", str(tmp_path / "rows.jsonl")])
+    _, adapters, settings = evaluate.call_args.args
+    assert (settings.model, adapters) == ("base", ["tuned"])

@@ -7,7 +7,7 @@ from pydantic_core import from_json
 
 from lorascope.cli.target import Target
 from lorascope.config.settings import LoraModule, Settings
-from lorascope.config.sources import dashed
+from lorascope.config.sources import flag_of
 from lorascope.core.errors import StartupError, quoted
 from lorascope.core.units import MIB
 from lorascope.tasks.batch.folder import Question
@@ -32,7 +32,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 def refuse_flags(arguments: argparse.Namespace) -> None:
     if typed := [name for name in FLAGS if getattr(arguments, name) is not None]:
         raise StartupError(
-            f"{dashed(f'--{typed[0]}')} is for a folder, and -i is a file, whose lines each have "
+            f"{flag_of(typed[0])} is for a folder, and -i is a file, whose lines each have "
             "their own request: remove the flag, or name a folder."
         )
 

@@ -5,7 +5,6 @@ import json
 import os
 import sys
 from collections.abc import Callable, Sequence
-from itertools import takewhile
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -35,7 +34,7 @@ def add_command(add_parser: Callable[..., argparse.ArgumentParser]) -> None:
 
 def run(arguments: argparse.Namespace, others: Sequence[str]) -> int:
     words = list(others)
-    names = list(takewhile(lambda word: not word.startswith("-"), words))
+    names = sources.leading_names(words)
     place = 0 if "model" in arguments and names[:1] != [arguments.model] else 1
     adapter = words.pop(place) if len(names) > place else None
     if adapter == "":

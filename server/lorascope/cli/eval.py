@@ -5,10 +5,10 @@ import json
 import os
 import traceback
 from collections.abc import Callable, Sequence
-from itertools import takewhile
 from pathlib import Path
 
 from lorascope.cli import target
+from lorascope.config import sources
 from lorascope.core.errors import LorascopeError, StartupError
 
 METRICS = ("exact", "anls", "cer", "fields", "loss")
@@ -69,9 +69,8 @@ def _resolve(
     arguments: argparse.Namespace, others: Sequence[str]
 ) -> tuple[list[str], target.Target]:
     """MODEL is left out where --config, --model or a variable names it, and may be with --url."""
-    words = list(takewhile(lambda word: not word.startswith("-"), others))
-    has_model = arguments.url is not None or bool(arguments.config) or "model" in arguments
-    has_model |= bool(os.environ.keys() & {"LORASCOPE_MODEL", "LORASCOPE_CONFIG"})
+    words = sources.leading_names(others)
+    has_model = arguments.url is not None or sources.may_omit_model(arguments, os.environ)
     model = [] if has_model else words[:1]
     where = target.resolve(arguments, [*model, *others[len(words) :]])
     return list(dict.fromkeys(words[len(model) :])), where

@@ -2,8 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from lorascope.cli.reports import Report, columns
-from lorascope.cli.verify_settings import wrapped
+from lorascope.cli.reports import Report, columns, wrapped
 from lorascope.core.errors import printable
 from lorascope.tasks.eval import verdict
 from lorascope.tasks.eval.metrics import METRICS

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 
-from lorascope.cli.interruption import INTERRUPTED, interruptible
+from lorascope.cli.interruption import interruptible
 from lorascope.cli.reports import Report, table
 from lorascope.core.errors import LorascopeError, RefusalError, StartupError, first_few, quoted
 from lorascope.core.units import format_bytes
@@ -57,9 +57,6 @@ def run(arguments: argparse.Namespace, others: Sequence[str]) -> int:
     except Exception as error:  # Python would exit with 1, which here is a refusal.
         traceback.print_exc()
         raise LorascopeError(f"Nothing was merged: {error}") from error
-    except KeyboardInterrupt:
-        print("lorascope: Interrupted.", file=sys.stderr)
-        return INTERRUPTED
     report = names | found
     print(json.dumps(report, indent=2) if arguments.json else describe(report))
     return 0 if report["merged"] else 1

@@ -1,11 +1,18 @@
 """What the commands print."""
 
+import textwrap
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from lorascope.core.errors import printable, quoted
 
 Report = dict[str, Any]
+
+WIDTH = 100
+
+
+def wrapped(text: str) -> str:
+    return textwrap.fill(text, WIDTH, break_on_hyphens=False)
 
 
 def table(title: str, rows: Mapping[str, Any]) -> str:

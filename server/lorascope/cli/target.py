@@ -16,6 +16,7 @@ from lorascope.cli.interruption import INTERRUPTED, on_first_signal
 from lorascope.config import sources
 from lorascope.config.keys import read_keys
 from lorascope.config.settings import OWN_FLAGS, Settings
+from lorascope.config.sources import flag_of
 from lorascope.core.errors import StartupError, quoted
 from lorascope.tasks.client.client import Client
 from lorascope.tasks.client.remote import Remote, running_server
@@ -54,7 +55,7 @@ def resolve(arguments: argparse.Namespace, others: Sequence[str]) -> Target:
         return _remote(arguments, others)
     if typed := [name for name in SOCKET_FLAGS if name in arguments]:
         remedy = "give --url too" if typed[0] in KEY_FLAGS else "remove it"
-        raise StartupError(f"{_flag(typed[0])} has no use, since no port is opened: {remedy}.")
+        raise StartupError(f"{flag_of(typed[0])} has no use, since no port is opened: {remedy}.")
     remedy = "name it first, or give --url for a running server"
     return sources.resolve(arguments, others, os.environ, remedy)
 
@@ -64,7 +65,7 @@ def _remote(arguments: argparse.Namespace, others: Sequence[str]) -> Remote:
     if others and not others[0].startswith("-") and model in (None, others[0]):
         model, *others = others
     typed = [name for name in OWN_FLAGS if name in arguments and name not in ("model", *KEY_FLAGS)]
-    unused = [*others, *map(_flag, typed), *(["--config"] if arguments.config else [])]
+    unused = [*others, *map(flag_of, typed), *(["--config"] if arguments.config else [])]
     if unused:
         raise StartupError(
             f"{quoted(unused[0].partition('=')[0])} has no use with --url, since that server has "
@@ -91,10 +92,6 @@ def _key(arguments: argparse.Namespace) -> str | None:
     settings = sources.keys_alone(arguments, os.environ)
     admins = read_keys(settings.admin_key, settings.admin_key_file)
     return next(iter(admins or read_keys(settings.api_key, settings.api_key_file)), None)
-
-
-def _flag(name: str) -> str:
-    return sources.dashed(f"--{name}")
 
 
 def run(target: Target, arguments: argparse.Namespace, work: Callable[[Client], Awaitable[T]]) -> T:

@@ -7,12 +7,11 @@ import sys
 import traceback
 from collections.abc import Callable, Sequence
 from contextlib import redirect_stdout
-from itertools import takewhile
 from pathlib import Path
 
 from lorascope.cli.interruption import INTERRUPTED, interruptible
-from lorascope.cli.reports import Report, refusal, settings_table, table
-from lorascope.cli.verify_settings import describe_assumptions, describe_losses, wrapped
+from lorascope.cli.reports import Report, refusal, settings_table, table, wrapped
+from lorascope.cli.verify_settings import describe_assumptions, describe_losses
 from lorascope.config import sources
 from lorascope.config.settings import Settings
 from lorascope.core.errors import LorascopeError, RefusalError, StartupError, refusals_of
@@ -103,11 +102,8 @@ def run(arguments: argparse.Namespace, others: Sequence[str]) -> int:
 
 
 def _resolve(arguments: argparse.Namespace, words: Sequence[str]) -> tuple[str, Settings]:
-    """MODEL may be left out where --config, --model or a variable names it."""
-    names = list(takewhile(lambda word: not word.startswith("-"), words))
-    has_model = bool(arguments.config) or "model" in arguments
-    has_model |= bool(os.environ.keys() & {"LORASCOPE_MODEL", "LORASCOPE_CONFIG"})
-    if len(names) not in ((1, 2) if has_model else (2,)):
+    names = sources.leading_names(words)
+    if len(names) not in ((1, 2) if sources.may_omit_model(arguments, os.environ) else (2,)):
         raise StartupError("Write `lorascope verify MODEL ADAPTER`, and then the flags.")
     return names[-1], sources.resolve(arguments, [*names[:-1], *words[len(names) :]], os.environ)
 

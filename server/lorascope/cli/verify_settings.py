@@ -1,13 +1,11 @@
 """What `lorascope verify` prints of an adapter's prompt settings, and of the loss under others."""
 
-import textwrap
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from lorascope.cli.reports import Report, table
+from lorascope.cli.reports import Report, table, wrapped
 from lorascope.config.yaml_file import inline_yaml
 
-WIDTH = 100
 SHOWN_CHARACTERS = 44
 NAMES = {"image": "image size", "system_prompt": "system prompt"}
 STANDINGS = {"chosen": "*", "same": "=", "close": "?", "worse": "", "failed": "!"}
@@ -15,10 +13,6 @@ LEGEND = (
     "* chosen; = the same input as that, on these rows; ? cannot be told from it; ! cannot be "
     "served. One with fewer rows was far behind on those."
 )
-
-
-def wrapped(text: str) -> str:
-    return textwrap.fill(text, WIDTH, break_on_hyphens=False)
 
 
 def describe_assumptions(report: Report) -> Iterator[str]:

@@ -4,6 +4,7 @@ import argparse
 import re
 import shlex
 from collections.abc import Mapping, Sequence
+from itertools import takewhile
 from pathlib import Path
 from typing import Any, get_origin
 
@@ -24,6 +25,21 @@ def dashed(word: str) -> str:
     return re.sub(r"^--[\w-]+", lambda flag: flag[0].replace("_", "-"), word)
 
 
+def flag_of(field: str) -> str:
+    return dashed(f"--{field}")
+
+
+def leading_names(words: Sequence[str]) -> list[str]:
+    """The words before the first flag, such as MODEL and ADAPTER."""
+    return list(takewhile(lambda word: not word.startswith("-"), words))
+
+
+def may_omit_model(arguments: argparse.Namespace, environment: Mapping[str, str]) -> bool:
+    """Whether --model, a config file or a variable can stand for the word MODEL."""
+    in_variables = _read_environment(environment).keys() & {"model", "config"}
+    return bool(arguments.config or "model" in arguments or in_variables)
+
+
 def add_flags(parser: argparse.ArgumentParser, are_listed: bool = True) -> None:
     parser.add_argument("--config", metavar="FILE", help="a YAML file keyed by flag names")
     for name, field in OWN_FLAGS.items():
@@ -39,7 +55,7 @@ def add_flags(parser: argparse.ArgumentParser, are_listed: bool = True) -> None:
             options["help"] += f" (default: {shown})"
         if not are_listed:
             options["help"] = argparse.SUPPRESS
-        parser.add_argument(dashed(f"--{name}"), **options)
+        parser.add_argument(flag_of(name), **options)
 
 
 def resolve(
@@ -127,4 +143,4 @@ def _validate(values: Mapping[str, Any]) -> Settings:
         flag, *steps = fault["loc"]
         inner = "".join(f" {step}" for step in steps if isinstance(step, str))
         value = "that" if flag in SECRET_FIELDS else quoted(fault["input"])
-        raise StartupError(f"{dashed(f'--{flag}')}{inner} cannot be {value}: {rule}.") from None
+        raise StartupError(f"{flag_of(str(flag))}{inner} cannot be {value}: {rule}.") from None
