@@ -21,14 +21,14 @@ from lorascope.core.output import Reply
 from lorascope.core.prompt import Prompt
 from lorascope.core.request import Chat, Completion
 from lorascope.core.units import KIB
-from lorascope.protocol.chat import reply as chat_response
+from lorascope.protocol.chat import reply as chat_reply
 from lorascope.protocol.chat.request import ChatRequest
-from lorascope.protocol.completions import reply as completion_response
+from lorascope.protocol.completions import reply as completion_reply
 from lorascope.protocol.completions.request import CompletionRequest
 from lorascope.protocol.inspection import RenderRequest, TokenizeRequest, rendering, tokenization
 from lorascope.protocol.models import LoadRequest, ModelCard, ModelList, UnloadRequest, model_card
 from lorascope.protocol.parsing import Body
-from lorascope.protocol.responses import reply as responses_events
+from lorascope.protocol.responses import reply as responses_reply
 from lorascope.protocol.responses.request import STATELESS, ResponsesRequest
 from lorascope.runtime.pipeline import Pipeline
 from lorascope.runtime.status import Status
@@ -50,16 +50,16 @@ class Routes:
 
     async def chat(self, channel: Channel) -> None:
         """Chat about text and images."""
-        await self._generate(channel, ChatRequest, chat_response.completion, chat_response.chunks)
+        await self._generate(channel, ChatRequest, chat_reply.completion, chat_reply.chunks)
 
     async def complete(self, channel: Channel) -> None:
         """Continue or score text that no template touches."""
-        whole, streamed = completion_response.completion, completion_response.chunks
+        whole, streamed = completion_reply.completion, completion_reply.chunks
         await self._generate(channel, CompletionRequest, whole, streamed)
 
     async def respond(self, channel: Channel) -> None:
         """The Responses API, without stored state."""
-        whole, streamed = responses_events.response, responses_events.events
+        whole, streamed = responses_reply.response, responses_reply.events
         await self._generate(channel, ResponsesRequest, whole, streamed)
 
     async def stored_state(self, channel: Channel) -> None:

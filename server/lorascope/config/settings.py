@@ -183,7 +183,7 @@ class Settings(Strict, use_attribute_docstrings=True):
     kv_cache_gib: float | None = Field(None, gt=0, le=2**20)
     """the most memory for the key-value cache, on each device"""
     cpu_kernels: bool = True
-    """for float32 on a CPU, compile faster kernels with g++ at the start"""
+    """on a CPU, compile faster kernels with g++ at the start"""
     speculate: bool = False
     """draft tokens from the prompt, the format and earlier answers; answers stay the same"""
     max_requests: int | None = Field(None, ge=1)

@@ -76,8 +76,7 @@ class Prompt:
 
     @property
     def thumbnails(self) -> list[Thumbnail]:
-        media = (chunk for chunk in self.chunks if isinstance(chunk, ImageChunk))
-        return [thumbnail for chunk in media for thumbnail in chunk.thumbnails]
+        return [thumbnail for image in self.images for thumbnail in image.thumbnails]
 
     @property
     def reduced_images(self) -> int:

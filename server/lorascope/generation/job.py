@@ -25,7 +25,7 @@ class Job:
     tool_parser: ToolParser | None = None  # Reads the calls, unless a grammar dictates them.
     loop_guard: LoopGuard | None = None  # The server's.
     reasoning: ReasoningBlock | None = None  # If it is to come apart from the answer.
-    longest_answer: int | None = None  # Whose logprobs the reply can hold.
+    longest_answer: int | None = None  # The most tokens whose logprobs the reply can hold.
 
     @cached_property
     def stopping(self) -> Stopping:

@@ -35,7 +35,7 @@ OTHER_THINGS = {
 
 
 def is_image(content: bytes) -> bool:
-    return _first_match(SIGNATURES, content) is not None
+    return first_match(SIGNATURES, content) is not None
 
 
 def is_pdf(content: bytes) -> bool:
@@ -43,26 +43,27 @@ def is_pdf(content: bytes) -> bool:
 
 
 def document_format_of(content: bytes) -> str:
-    if name := "PDF" if is_pdf(content) else _first_match(SIGNATURES, content):
+    if name := "PDF" if is_pdf(content) else first_match(SIGNATURES, content):
         return name
-    raise DocumentError(f"The file is {_other_thing(content)}. Send a PDF, or a {IMAGES}.")
+    raise DocumentError(f"The file is {described(content)}. Send a PDF, or a {IMAGES}.")
 
 
 def format_of(content: bytes) -> str:
-    if name := _first_match(SIGNATURES, content):
+    if name := first_match(SIGNATURES, content):
         return name
     if is_pdf(content):
         raise ImageError(
             "The data is a PDF document. Send it as a file part in a chat, or as input_file in a "
             "response."
         )
-    raise ImageError(f"The data is {_other_thing(content)}. Send a {IMAGES}.")
+    raise ImageError(f"The data is {described(content)}. Send a {IMAGES}.")
 
 
-def _other_thing(content: bytes) -> str:
-    return _first_match(OTHER_THINGS, content) or "of no known type"
+def described(content: bytes) -> str:
+    """What a file is that cannot be taken, in words that follow "is"."""
+    return first_match(OTHER_THINGS, content) or "of no known type"
 
 
-def _first_match(patterns: dict[str, bytes], content: bytes) -> str | None:
+def first_match(patterns: dict[str, bytes], content: bytes) -> str | None:
     start = content[:1024]
     return next((name for name, p in patterns.items() if re.match(p, start, re.DOTALL)), None)

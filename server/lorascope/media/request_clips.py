@@ -14,14 +14,14 @@ from lorascope.core.in_flight import Claim
 from lorascope.core.prompt import ImageChunk
 from lorascope.core.request import IMAGE_KWARGS, FrameChoice, VideoOptions, VideoRef
 from lorascope.core.tracing import span
-from lorascope.media.clips.fit import ClipFitter, ClipPlan, Room
+from lorascope.media.clips.fit import ClipFitter, ClipPlan, ContextShare
 from lorascope.media.clips.footage import Footage
 from lorascope.media.clips.loader import ClipLoader
 from lorascope.media.fetch.sources import ImageFile
 from lorascope.media.tasks import for_each
 from lorascope.media.video.ready import is_ready_frames
 
-DECODERS_FRAMES = 32  # What vLLM takes if the model's processor is not to sample.
+VLLM_DEFAULT_FRAMES = 32  # What vLLM takes if the model's processor is not to sample.
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,8 @@ class RequestClips:
             video, shares = self.videos[index], len(self.videos) - index + has_images
             footage = await self._open(video, files.get(video.param))
             try:
-                made = await self.loader.fit(self.fitter, footage, Room(most, fair // shares))
+                share = ContextShare(most, fair // shares)
+                made = await self.loader.fit(self.fitter, footage, share)
             except ContextLengthError as error:
                 raise ContextLengthError(f"{video.param}: {error}", video.param) from None
             most, fair = most - made.tokens, fair - made.tokens
@@ -97,5 +98,5 @@ class RequestClips:
         if stated := next((choice for choice in choices if choice.is_stated), None):
             usual = usual.asked(stated.fps, stated.frames)
         elif asked.processor_samples is False:
-            usual = usual.asked(None, DECODERS_FRAMES)
+            usual = usual.asked(None, VLLM_DEFAULT_FRAMES)
         return await self.loader.open_file(file, usual, stated is not None, self.claim)

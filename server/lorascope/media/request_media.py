@@ -45,17 +45,17 @@ class RequestMedia:
         if not (refs := [ref for ref in chat.images if isinstance(ref, DocumentRef)]):
             return chat
         await self._fetch(refs)
-        room = loader.budget.count
+        left = loader.budget.count  # Of the limit on images.
 
         async def read(index: int) -> None:
-            nonlocal room
+            nonlocal left
             ref, factor = refs[index], loader.sources.limit_factor
-            query = Query(ref.pages, ref.dpi or default_dpi, ref.includes_text, room + 1, factor)
+            query = Query(ref.pages, ref.dpi or default_dpi, ref.includes_text, left + 1, factor)
             file = self._files[ref.param]
             isolated = IsolatedFile(file.content, loader.pool, loader.sources.threads)
             document = await loader.documents.open(file, isolated, query, self._claim)
             pages[ref.param] = pages_of(ref, document)
-            room = max(0, room - document.outline.selected)
+            left = max(0, left - document.outline.selected)
 
         with span("decode"):
             await for_each(refs, read, at_once=1)

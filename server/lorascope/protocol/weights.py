@@ -12,7 +12,7 @@ from lorascope.protocol.parsing import Body, Refused
 
 
 def _as_text(user: Any) -> str:
-    """Clients have always been free to send a number or an object."""
+    """Clients also send a number or an object."""
     return user if isinstance(user, str) else json.dumps(user, sort_keys=True)
 
 

@@ -22,7 +22,7 @@ PROCESSOR_BYTES_PER_PIXEL = 48  # Four copies in float32, as it is scaled and cu
 
 
 @dataclass(frozen=True)
-class Room:
+class ContextShare:
     """The tokens that one clip may take."""
 
     most: int
@@ -65,14 +65,14 @@ class ClipFitter:
     max_embeddings: int  # Of the frames that are encoded at once.
     limits: VideoLimits
 
-    def fit(self, footage: Footage, room: Room) -> ClipPlan:
+    def fit(self, footage: Footage, share: ContextShare) -> ClipPlan:
         for tried, (count, size) in enumerate(self._candidates(footage)):
             plan = self._plan(footage, count, size)
             plan = replace(plan, is_reduced=tried > 0 or count < footage.count)
-            if self._fits(plan, room.fair):
+            if self._fits(plan, share.fair):
                 break
-        if not self._fits(plan, room.most):
-            self._refuse(plan, room)
+        if not self._fits(plan, share.most):
+            self._refuse(plan, share)
         return replace(plan, size=self._decoded_size(plan))
 
     def _candidates(self, footage: Footage) -> Iterator[tuple[int, Size]]:
@@ -114,9 +114,9 @@ class ClipFitter:
                 return size
         return plan.size
 
-    def _refuse(self, plan: ClipPlan, room: Room) -> NoReturn:
+    def _refuse(self, plan: ClipPlan, share: ContextShare) -> NoReturn:
         def is_too_long(count: int) -> bool:
-            return not self._fits(self._plan(plan.footage, count, plan.size), room.most)
+            return not self._fits(self._plan(plan.footage, count, plan.size), share.most)
 
         fitting = bisect_left(range(1, plan.count), True, key=is_too_long)
         fitting = fitting and len(plan.footage.select(fitting).indices)
@@ -129,7 +129,7 @@ class ClipFitter:
                 f"{embeddings}."
             )
         raise ContextLengthError(
-            f"{subject} {plan.tokens} tokens, and the model's context has {max(room.most, 0)} "
+            f"{subject} {plan.tokens} tokens, and the model's context has {max(share.most, 0)} "
             f"left: {fewer}shorten the rest of the prompt, or the answer."
         )
 

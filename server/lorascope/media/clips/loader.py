@@ -16,7 +16,7 @@ from lorascope.core.request import FrameChoice, FrameSource
 from lorascope.core.video import Clip, FrameSampling
 from lorascope.engine.interface import ClipPreparation
 from lorascope.media.cache import ImageCache
-from lorascope.media.clips.fit import ClipFitter, ClipPlan, Room
+from lorascope.media.clips.fit import ClipFitter, ClipPlan, ContextShare
 from lorascope.media.clips.footage import Footage, SentFrames, VideoFile
 from lorascope.media.fetch.sources import ImageFile, Sources
 from lorascope.media.image.memory import BYTES_PER_PIXEL
@@ -70,10 +70,10 @@ class ClipLoader:
         claim(len(url))  # Their files take less than their base64.
         return await self.workers.submit(read)
 
-    async def fit(self, fitter: ClipFitter, footage: Footage, room: Room) -> ClipPlan:
+    async def fit(self, fitter: ClipFitter, footage: Footage, share: ContextShare) -> ClipPlan:
         def fit(require: Require) -> ClipPlan:
             require(BYTES_PER_PIXEL * math.prod(footage.size))  # A blank frame may be tried.
-            return fitter.fit(footage, room)
+            return fitter.fit(footage, share)
 
         return await self.workers.submit(fit)
 

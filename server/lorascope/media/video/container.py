@@ -3,7 +3,6 @@
 import mmap
 import re
 import struct
-from itertools import chain
 from pathlib import Path
 
 from lorascope.core.errors import VideoError
@@ -51,5 +50,4 @@ def read_header(path: Path) -> Header:
 def _described(start: bytes) -> str:
     if formats.is_image(start):
         return f"an image ({formats.format_of(start)})"
-    known = chain(OTHER_THINGS.items(), formats.OTHER_THINGS.items())
-    return next((name for name, p in known if re.match(p, start, re.DOTALL)), "of no known type")
+    return formats.first_match(OTHER_THINGS, start) or formats.described(start)
