@@ -25,8 +25,9 @@ from lorascope.tasks.batch.formats import Csv
 from lorascope.tasks.batch.items import Item
 from lorascope.tasks.batch.procedure import Order, open_batch
 from lorascope.tasks.batch.spreadsheet import as_text
+from lorascope.tasks.batch.versions import Versions
 from lorascope.tasks.client import client as client_module
-from lorascope.tasks.client.client import Reply
+from lorascope.tasks.client.client import Client, Reply
 from tests.support.adapter_files import write_lora
 from tests.support.batches import (
     batch,
@@ -293,6 +294,18 @@ def test_another_runs_output_is_left_alone(client, source, out, capsys, change, 
     assert batch(client, source, out, "--retry-failed") == 2
     assert message in capsys.readouterr().err
     assert {file: file.read_bytes() for file in out.parent.iterdir()} == before
+
+
+@pytest.mark.parametrize("name", [".", ".."])
+def test_an_adapter_may_be_named_like_a_relative_path(source, out, name):
+    async def send(method, path, content):
+        url = httpx.URL("http://localhost").join(path)
+        return httpx.Response(200, json={"digest": "1"} if url.path == f"/v1/models/{name}" else {})
+
+    with open_batch(Order(source, out, None, retries=False)) as run:
+        versions = Versions(Client(send, "The server", 1), {name: {"digest": "1"}}, run.output)
+        asyncio.run(versions.admit(Item("a", "", models=(name,)), Reply(200, {"object": "chat"})))
+        assert run.output.record.digests == {name: "1"}
 
 
 def test_another_version_of_the_adapter_is_refused(client, adapter, source, out, capsys):

@@ -63,7 +63,8 @@ class Versions:
                 await self._card(name)
 
     async def _card(self, name: str) -> Json:
-        reply = await self._client.get(f"/v1/models/{quote(name, safe='')}")
+        step = quote(name, safe="").replace(".", "%2E")  # In a URL, . and .. are relative paths.
+        reply = await self._client.get(f"/v1/models/{step}")
         if reply.error is not None:
             raise StoppedError(f"{quoted(name)} is no longer served. {reply.error}")
         return reply.body
