@@ -95,6 +95,8 @@ def test_an_alias_as_people_type_it(text, tmp_path):
         ("split:", "1 to 64 names"),
         ("blend: {}", "1 to 64 names"),
         ("split: {a:90, b:10}", "space after the colon"),
+        ("split: {a:\xa090, b:\xa010}", "no-break space"),
+        ("blend: [a,\xa0b]", "no-break space"),
         ("split: [a, b: 10]", "give each name a number"),
         ("split: {a: 90%, b: 0.1}", "come to 90.1"),
         ("split: {b: 10%}", "come to 10"),

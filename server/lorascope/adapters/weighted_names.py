@@ -64,6 +64,8 @@ def _pairs_in(item: Any) -> Iterator[tuple[Any, Any]]:
 def _name(typed: Any) -> str:
     if isinstance(typed, bool) or not isinstance(typed, str | int):  # 1.10 has become 1.1.
         raise ValueError("each name must be text, so put it in quotes")
+    if "\N{NO-BREAK SPACE}" in str(typed):  # Web pages have them, and YAML takes one for a letter.
+        raise ValueError("it has a no-break space, so type a plain one in its place")
     return check_model_name(str(typed))
 
 
