@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
 from cachetools import LRUCache
+from torch import Tensor
 
 from lorascope.adapters.folder_settings import FolderSettings, read_keys
 from lorascope.adapters.recipe import read_recipe, recipe_in
@@ -41,7 +42,7 @@ from lorascope.core.errors import (
 )
 from lorascope.core.units import GIB, format_bytes
 from lorascope.model import prompt_files
-from lorascope.model.files import read_json
+from lorascope.model.files import read_json, read_tensors
 from lorascope.model.hub import Location
 from lorascope.model.inner_lora import MODEL_CONFIG_FILE, inner_lora_config, whole_shards
 from lorascope.prompts.settings import SETTINGS_FILE
@@ -166,8 +167,12 @@ def copy_failure(error: Exception) -> LorascopeError:
     )
 
 
-def weight_files(copy: Path) -> list[Path]:
-    """List a snapshot's weight files in loading order: PEFT's file, then its companions."""
+def read_weights(copy: Path) -> dict[str, Tensor]:
+    """A snapshot's tensors: those of PEFT's file, then those of its companions."""
+    return {name: t for file in _weight_files(copy) for name, t in read_tensors(file).items()}
+
+
+def _weight_files(copy: Path) -> list[Path]:
     names = {file.name for file in copy.iterdir()}
     shards = whole_shards(names) if names.isdisjoint(WEIGHT_FILES) else []
     return [copy / name for name in (*WEIGHT_FILES, *shards, *COMPANION_FILES) if name in names]

@@ -16,6 +16,7 @@ from lorascope.adapters.state_file import StateFile
 from lorascope.config.settings import LoraModule, Settings
 from lorascope.core.errors import CannotRunError, LorascopeError, refusals_of
 from lorascope.engine.vllm.layout import read_layout
+from lorascope.model.dtypes import dtype_name
 from lorascope.prompts.settings import SETTINGS_FILE
 from lorascope.prompts.trainer_formats import trainer_format
 from lorascope.runtime.preparation import Preparation
@@ -43,7 +44,7 @@ def check_model(settings: Settings, scratch: Path) -> dict[str, Any]:
         "refusals": [],
         "family": model.family.name,
         "quantization": str(model.quantization) if model.quantization else None,
-        "dtype": str(model.config.dtype).removeprefix("torch."),
+        "dtype": dtype_name(model.config.dtype),
         "context": plan.context,
         "full_context": plan.config.model_config.max_model_len,
         "device": model.host.name,

@@ -28,7 +28,7 @@ from lorascope.core.models import AdapterChanges, Setting
 from lorascope.core.naming import Part
 from lorascope.core.normal_form import NormalForm
 from lorascope.model.checkpoint import Checkpoint
-from lorascope.model.files import read_json, read_tensors
+from lorascope.model.files import read_json
 from lorascope.prompts.style import PromptStyle
 
 log = logging.getLogger(__name__)
@@ -129,8 +129,7 @@ class Compiler:
         prompts = FolderPrompts.read(folder, self.checkpoint)
         style = self.style.for_adapter(prompts.files, prompts.sources)
         self.check_style(style)
-        files = map(read_tensors, sources.weight_files(folder))
-        tensors = {name: tensor for file in files for name, tensor in file.items()}
+        tensors = sources.read_weights(folder)
         form, counts = normalize(method, tensors, self._base, prompts.stated, style.added)
         if form.rank > MAX_RANK:
             raise AdapterRefusedError(

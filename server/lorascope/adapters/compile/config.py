@@ -13,8 +13,9 @@ from lorascope.core.errors import AdapterRefusedError, first_fault, quoted
 MERGE = "merge it into the base model with `lorascope merge`, and serve that"
 RUN_WITH_PEFT = "run it with PEFT"  # For what no weights can stand for.
 NOT_WEIGHTS = ("alora_invocation_tokens", "layer_replication", "arrow_config")
-# These leave the base weights as they were, except PiSSA, whose change can be computed again.
-INITIALIZATIONS = (True, False, "gaussian", "eva", "orthogonal", "mica", "nora", "pissa")
+# These values of init_lora_weights leave the base weights as they were.
+NEUTRAL_INITIALIZATIONS = (True, False, "gaussian", "eva", "orthogonal", "mica", "nora")
+INITIALIZATIONS = (*NEUTRAL_INITIALIZATIONS, "pissa")  # PiSSA's change can be computed again.
 PATTERN_SECONDS = 0.1
 MAX_PATTERNS = 10_000
 MAX_PATTERN_SIZE = 1000

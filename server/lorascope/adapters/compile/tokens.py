@@ -14,8 +14,13 @@ from torch.nn.functional import pad
 from lorascope.adapters.compile.base_weights import PLAIN_FLOATS, BaseWeights, Block, Target
 from lorascope.adapters.compile.keys import ModuleTensors
 from lorascope.adapters.compile.methods import Fault, MatrixTuning, Method, TensorError
-from lorascope.adapters.compile.vocabulary_size import ROWS, indices_for, vocabulary_size
-from lorascope.core.errors import AdapterRefusedError, quoted
+from lorascope.adapters.compile.vocabulary_size import (
+    TOKENS_ROLE,
+    indices_for,
+    missing_rows,
+    vocabulary_size,
+)
+from lorascope.core.errors import AdapterRefusedError
 from lorascope.core.naming import Part
 from lorascope.core.normal_form import Delta
 from lorascope.core.token_rows import VOCABULARY_PARTS, Rows, TokenRows
@@ -37,7 +42,7 @@ class TokenBuilder:
         self._targets = {part: t for part in VOCABULARY_PARTS if (t := base.target(part))}
         self._base_size = min(map(_tokens_of, self._targets.values()), default=0)
         self._size = vocabulary_size(method, base, own, added, self._base_size)
-        has_rows = any(ROWS in module.tuned for module in own.values())
+        has_rows = any(TOKENS_ROLE in module.tuned for module in own.values())
         self._is_needed = self._size != self._base_size or has_rows or bool(method.trained_tokens)
         self._trained: dict[Part, Rows] = {}
         self._new: dict[Part, Rows] = {}
@@ -53,7 +58,7 @@ class TokenBuilder:
         part, tuned = self._parts[name], dict(module.tuned)
         if module.saved.keys() - {"weight", "bias"}:
             raise TensorError(Fault.UNKNOWN)
-        if (values := tuned.pop(ROWS, None)) is not None:
+        if (values := tuned.pop(TOKENS_ROLE, None)) is not None:
             if tuned:
                 raise TensorError(Fault.CONFIG, "trainable tokens allow no other tuning")
             self._trained[part] = self._trained_rows(part, name, values)
@@ -82,7 +87,7 @@ class TokenBuilder:
         return TokenRows(self._size, self._base_size, *map(self._rows_of, VOCABULARY_PARTS))
 
     def _trained_rows(self, part: Part, path: str, values: Tensor) -> Rows:
-        """Despite the tensor's name, these are whole rows. Of a repeated index, the last counts."""
+        """Of a repeated index, the last counts."""
         indices = indices_for(self._method, path)
         if indices is None and part is Part.HEAD and self._base.is_tied:  # A copy of the other's.
             indices = next(iter(self._method.trained_tokens.values()), None)
@@ -110,10 +115,7 @@ class TokenBuilder:
         for name in self._method.trained_tokens:
             is_head = self._base.naming.canonical(name) == Part.HEAD
             if not (Part.HEAD in self._trained if is_head else self._trained):
-                raise AdapterRefusedError(
-                    f"adapter_config.json trains tokens of {quoted(name or 'embed_tokens')}, and "
-                    "the weights file lacks their rows: copy both files from the same checkpoint."
-                )
+                raise missing_rows(name)
 
     def _resized(self, part: Part) -> Target:
         """As transformers resizes it: a new row is the mean of the others."""

@@ -10,7 +10,7 @@ from lorascope.core.errors import AdapterRefusedError, first_few, quoted
 from lorascope.core.naming import Part
 from lorascope.model.added_tokens import MAX_ADDED_TOKENS, AddedTokens
 
-ROWS = "trainable_tokens_delta"
+TOKENS_ROLE = "trainable_tokens_delta"  # Despite its name, it holds whole rows.
 TOKEN_AXES = {"weight": 0, "lora_embedding_A": 1, "lora_B": 0}  # By the tensor's role.
 PADDED_TO = tuple(2**power for power in range(11))  # The multiples that trainers round up to.
 COPY_TOKENIZER = "copy its tokenizer's files into its folder, or check that it is for this model"
@@ -20,6 +20,14 @@ def indices_for(method: Method, path: str) -> list[int] | None:
     """The tokens whose rows a module trains."""
     named = method.trained_tokens.items()
     return next((ids for name, ids in named if not name or f".{path}".endswith(f".{name}")), None)
+
+
+def missing_rows(module: str) -> AdapterRefusedError:
+    """For a key of `trained_tokens`."""
+    return AdapterRefusedError(
+        f"adapter_config.json trains tokens of {quoted(module or 'embed_tokens')}, and "
+        "the weights file lacks their rows: copy both files from the same checkpoint."
+    )
 
 
 def vocabulary_size(

@@ -6,7 +6,15 @@ from typing import Any
 import yaml
 from pydantic import BaseModel
 
-from lorascope.adapters.trainers.record import CARD_FILE, Evidence, Guess, Record, card_tags, parsed
+from lorascope.adapters.trainers.record import (
+    CARD_FILE,
+    Evidence,
+    Guess,
+    Record,
+    card_tags,
+    fitted_to,
+    parsed,
+)
 from lorascope.config.yaml_file import load_yaml
 from lorascope.core.errors import AdapterRefusedError
 from lorascope.prompts.settings import ImageSize, PromptSettings
@@ -72,4 +80,4 @@ def _keys(text: str) -> dict[str, Any]:
 
 
 def _image(size: Any) -> dict[str, Any] | None:
-    return {"max_edge" if isinstance(size, int) else "size": size, "rule": RULE} if size else None
+    return fitted_to(size, RULE) if size else None

@@ -114,6 +114,11 @@ def parsed(kind: type[Model], keys: Mapping[str, Any], file: str) -> Model:
         raise AdapterRefusedError(f"In {file}, {key} is not valid ({rule}): correct it.") from None
 
 
+def fitted_to(size: Any, rule: str) -> dict[str, Any]:
+    """The `image` setting for a size that is one side, or both."""
+    return {"max_edge" if isinstance(size, int) else "size": size, "rule": rule}
+
+
 def known_format(trainer: str, template: str | None) -> tuple[str | None, dict[str, Guess]]:
     """A recorded template's name among our formats, or else what to tell the owner."""
     if template is None:

@@ -6,7 +6,7 @@ from typing import Any, Literal
 from pydantic import BaseModel, ConfigDict
 
 from lorascope.adapters.trainers.layout import CONFIG_FILE
-from lorascope.adapters.trainers.record import Evidence, Guess, Record, card_tags
+from lorascope.adapters.trainers.record import Evidence, Guess, Record, card_tags, fitted_to
 from lorascope.prompts.settings import ImageSize, PromptSettings
 
 DEFAULT_WIDTH = 512  # For a model whose config has no size.
@@ -56,8 +56,7 @@ def read(given: Evidence) -> Record | None:
     marks = UnslothMarks(**{k: given.adapter_config[k] for k in keys if k in given.adapter_config})
     if not marks.unsloth_mark and "unsloth" not in card_tags(given.card):
         return None
-    size = given.tower_size or DEFAULT_WIDTH
-    likely = {"max_edge" if isinstance(size, int) else "size": size, "rule": "unsloth"}
+    likely = fitted_to(given.tower_size or DEFAULT_WIDTH, "unsloth")
     return Record(
         "Unsloth",
         CONFIG_FILE,

@@ -9,6 +9,7 @@ from torch import Tensor
 from lorascope.core.errors import CannotRunError, StartupError
 from lorascope.core.layout import Layout, Span
 from lorascope.core.naming import Naming, Part, bare_path
+from lorascope.core.token_rows import VOCABULARY_PARTS
 from lorascope.engine.vllm.load_trace import Copy, LoadTrace, trace_loading
 from lorascope.engine.vllm.mixtures import read_mixtures
 from lorascope.engine.vllm.model import VllmModel, as_startup_error
@@ -18,7 +19,6 @@ from lorascope.plugin.adapters.parts import Parts
 from lorascope.plugin.adapters.survey import find_layers, find_parameters
 from lorascope.vllm_compat.meta_model import meta_model, require_every_weight, require_weight_files
 
-VOCABULARY_PARTS = (Part.EMBEDDING, Part.HEAD)
 CACHE_SCALES = ("k_scale", "v_scale", "q_scale", "kv_scale", "prob_scale")
 
 

@@ -12,6 +12,7 @@ from lorascope.engine.vllm.preflight import Host, weight_bytes
 from lorascope.engine.vllm.slot_size import FLOAT32_BYTES, SlotSize
 from lorascope.vllm_compat.protocols import VllmConfig
 
+AUTO_FIT = -1  # As --max-model-len: vLLM shortens the context to the cache that it measures.
 SPARE_CACHE_TOKENS = 512  # The cache is cut into blocks, and vLLM keeps one for itself.
 USUAL_CPU_CACHE_BYTES = 2 * GIB
 # Guesses at what vLLM will measure on a GPU.
@@ -65,7 +66,7 @@ def needs_of(read: VllmModel, config: VllmConfig, takes_images: bool) -> Needs:
         images=encoded * model.get_hidden_size() * read.value_bytes,
         token=max(values, 1) * (1 if "8" in cache_dtype else read.value_bytes),
         context=model.max_model_len,
-        is_context_open=args.max_model_len == -1 or bool(keeps_less and not read.host.is_cpu),
+        is_context_open=args.max_model_len == AUTO_FIT or bool(keeps_less and not read.host.is_cpu),
     )
 
 

@@ -17,6 +17,7 @@ from lorascope.engine.vllm.fit import Budget
 from lorascope.engine.vllm.host import set_up_environment
 from lorascope.engine.vllm.image_processor import ImageProcessor
 from lorascope.engine.vllm.memory import (
+    AUTO_FIT,
     SPARE_CACHE_TOKENS,
     MemorySplit,
     allowance_of,
@@ -32,8 +33,6 @@ from lorascope.vllm_compat.probes import probe_patches
 from lorascope.vllm_compat.protocols import VllmConfig
 
 log = logging.getLogger(__name__)
-
-AUTO_FIT = -1  # As --max-model-len: vLLM shortens the context to the cache that it measures.
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from typing import Any
 
 from peft.mapping import PEFT_TYPE_TO_CONFIG_MAPPING, PEFT_TYPE_TO_PREFIX_MAPPING
 
-from lorascope.adapters.compile.config import INERT_KEYS, AdapterConfig
+from lorascope.adapters.compile.config import INERT_KEYS, NEUTRAL_INITIALIZATIONS, AdapterConfig
 from lorascope.adapters.compile.methods import LoRA
 from lorascope.core.errors import AdapterRefusedError, quoted
 
@@ -36,7 +36,7 @@ KINDS = {
 }
 SHARING_KINDS = ("VERA", "VBLORA", "RANDLORA")  # All their layers draw on the same tensors.
 REPEATED_STARTS = ("pissa", "olora")  # PEFT takes their part out of the base again.
-NEUTRAL_STARTS = ("true", "false", "gaussian", "eva", "orthogonal", "mica", "nora")
+NEUTRAL_STARTS = tuple(str(each).lower() for each in NEUTRAL_INITIALIZATIONS)
 OBSTACLES = {
     "alora_invocation_tokens": "aLoRA acts on only a part of the prompt",
     "layer_replication": "its extra layers make another architecture",

@@ -19,6 +19,7 @@ from lorascope.adapters.compile.keys import (
 from lorascope.adapters.compile.methods import TensorError
 from lorascope.adapters.compile.pissa import LOST_EMBEDDING
 from lorascope.adapters.compile.saved_modules import require_saved_modules
+from lorascope.adapters.compile.vocabulary_size import TOKENS_ROLE
 from lorascope.adapters.folder_settings import ExpertLayout
 from lorascope.core.errors import AdapterRefusedError, first_few, quoted
 from lorascope.core.naming import Part, unwrapped
@@ -27,7 +28,7 @@ from lorascope.tasks.merge.method import MergeMethod
 from lorascope.tasks.merge.peft_layers import PREFIX, PeftLayers, TunedLayer, Weights
 from lorascope.tasks.merge.places import Layer, Place, Places
 from lorascope.tasks.merge.stored_model import StoredModel
-from lorascope.tasks.merge.vocabulary import TOKENS_ROLE, Vocabulary
+from lorascope.tasks.merge.vocabulary import Vocabulary
 
 STACKED_EXPERTS = re.compile(r"\.experts\.lora_")
 # PEFT's wrappers around trained tokens, and around a norm's copy.

@@ -21,9 +21,10 @@ from lorascope.core.errors import (
     UnreadableFileError,
 )
 from lorascope.model.checkpoint import Checkpoint
+from lorascope.model.dtypes import dtype_name
 from lorascope.model.families.catalog import FALLBACK, choose_family
 from lorascope.model.families.family import Family
-from lorascope.model.files import read_json, read_tensors
+from lorascope.model.files import read_json
 from lorascope.model.hub import Location
 from lorascope.tasks.merge.destination import check_destination, staging
 from lorascope.tasks.merge.method import MergeMethod
@@ -36,7 +37,7 @@ from lorascope.tasks.merge.model_files import (
 )
 from lorascope.tasks.merge.placing import place_tensors
 from lorascope.tasks.merge.prompts import PromptCarrier
-from lorascope.tasks.merge.rounding import Rounding, dtype_name
+from lorascope.tasks.merge.rounding import Rounding
 from lorascope.tasks.merge.shards import ShardWriter, ShowProgress
 from lorascope.tasks.merge.stored_model import StoredModel
 from lorascope.tasks.merge.tokenizer import require_rows
@@ -102,8 +103,7 @@ class _Merge:
         try:
             self._method = MergeMethod(read_json(adapter / CONFIG_FILE))
             self._carrier = carrier = PromptCarrier(adapter, checkpoint, family)
-            files = map(read_tensors, sources.weight_files(adapter))
-            tensors = {name: tensor for file in files for name, tensor in file.items()}
+            tensors = sources.read_weights(adapter)
         except (TemplateError, UnreadableFileError) as error:
             raise AdapterRefusedError(str(error)) from error
         self._model = model = StoredModel(checkpoint, family, shard_files(checkpoint))

@@ -28,7 +28,7 @@ class PromptCarrier:
     def __init__(self, adapter: Path, model: Checkpoint, family: Family) -> None:
         self.prompts = prompts = FolderPrompts.read(adapter, model)
         self._adapter, self._base = adapter, model.prompt_files
-        self._own = own = prompts.files.with_special_tokens(prompts.record.added_tokens)
+        self._own = own = prompts.files
         self.tokenizer = TokenizerChange.of(adapter, own, model, family)
         try:
             limits = family.image_size_limits

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from lorascope.core.errors import LorascopeError, quoted
 from lorascope.core.naming import Part
+from lorascope.model.dtypes import dtype_name
 
 ENOUGH = 0.9
 CHUNK_VALUES = 2**20
@@ -72,10 +73,6 @@ class Rounding:
             "may answer unlike the adapter: merge with --dtype float32 and serve with it too, or "
             "serve the adapter unmerged."
         ]
-
-
-def dtype_name(dtype: torch.dtype) -> str:
-    return str(dtype).removeprefix("torch.")
 
 
 def _is_same(exact: Tensor, base: Tensor) -> bool:

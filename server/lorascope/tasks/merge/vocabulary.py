@@ -2,14 +2,13 @@
 
 from torch import Tensor
 
-from lorascope.adapters.compile.vocabulary_size import indices_for
+from lorascope.adapters.compile.vocabulary_size import indices_for, missing_rows
 from lorascope.core.errors import AdapterRefusedError, quoted
 from lorascope.tasks.merge.changes import Changes, TokenRows
 from lorascope.tasks.merge.method import MergeMethod
 from lorascope.tasks.merge.places import Place
 from lorascope.tasks.merge.stored_model import StoredModel
 
-TOKENS_ROLE = "trainable_tokens_delta"  # Despite its name, it holds whole rows.
 TOKEN_AXES = {"lora_embedding_A": 1, "lora_B.weight": 0}
 
 
@@ -79,10 +78,7 @@ class Vocabulary:
         for module in self._method.rules.trained_tokens:
             name = self._model.name_of(f"{module}.weight")  # None if it is only a path's end.
             if not (name in rows if name else rows):
-                raise AdapterRefusedError(
-                    f"adapter_config.json trains tokens of {quoted(module or 'embed_tokens')}, and "
-                    "the weights file lacks their rows: copy both files from the same checkpoint."
-                )
+                raise missing_rows(module)
 
     def _size(self, token_count: int) -> int:
         """PEFT may save trained tokens with no other sign that the vocabulary was resized."""

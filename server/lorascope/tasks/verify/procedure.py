@@ -6,13 +6,14 @@ from dataclasses import asdict
 from typing import Any
 
 from lorascope.core.errors import LorascopeError
+from lorascope.model.dtypes import dtype_name
 from lorascope.tasks.verify.child import serving
 from lorascope.tasks.verify.client import Client, Vocabulary, scores_of
 from lorascope.tasks.verify.loss.study import Study
 from lorascope.tasks.verify.merged_reference import MergedReference
 from lorascope.tasks.verify.peft_reference import PeftReference
 from lorascope.tasks.verify.questions import Question
-from lorascope.tasks.verify.subject import ADAPTER, BASE, Subject, name_of
+from lorascope.tasks.verify.subject import ADAPTER, BASE, Subject
 from lorascope.tasks.verify.verdict import compare
 
 log = logging.getLogger(__name__)
@@ -40,10 +41,10 @@ def verify(
         "refusals": [],
         "digest": subject.digest,
         "device": subject.host.name,
-        "dtype": name_of(subject.dtype),
+        "dtype": dtype_name(subject.dtype),
         "quantization": str(subject.quantization) if subject.quantization else None,
         "reference": reference.name,
-        "reference_dtype": name_of(reference.dtype),
+        "reference_dtype": dtype_name(reference.dtype),
         "questions": len(questions),
         **asdict(comparison),
         **subject.origin,

@@ -8,7 +8,6 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-import torch
 from PIL import Image
 
 from lorascope.adapters import source
@@ -18,6 +17,7 @@ from lorascope.core.models import AdapterChanges
 from lorascope.core.request import Message
 from lorascope.model.checkpoint import Checkpoint
 from lorascope.model.dequantize import check_format
+from lorascope.model.dtypes import dtype_name
 from lorascope.prompts.style import PromptStyle
 from lorascope.runtime.status import Status
 from lorascope.tasks.downloads import download_dir
@@ -59,7 +59,7 @@ class Subject:
             raise StartupError("`lorascope verify` runs on one machine: remove --nnodes.")
         # Each engine must have the same, whatever memory is free when it starts.
         self.dtype = config.model_config.dtype
-        self.settings = with_engine_flags(settings, "--dtype", name_of(self.dtype))
+        self.settings = with_engine_flags(settings, "--dtype", dtype_name(self.dtype))
         self.stored = model.checkpoint
         self.host = model.host
         self.layout = prepared.layout
@@ -114,10 +114,6 @@ def with_engine_flags(settings: Settings, *words: str) -> Settings:
     flags = settings.engine_flags
     flags = replace(flags, command_line=(*flags.command_line, *words))
     return settings.model_copy(update={"engine_flags": flags})
-
-
-def name_of(dtype: torch.dtype) -> str:
-    return str(dtype).removeprefix("torch.")
 
 
 def _origin(changes: AdapterChanges, found: source.AdapterFiles) -> dict[str, Any]:

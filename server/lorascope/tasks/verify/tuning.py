@@ -19,10 +19,10 @@ from peft.utils.other import get_pattern_key
 from torch import Tensor, nn
 
 from lorascope.adapters.compile.config import is_from_peft_0_13
-from lorascope.adapters.source import weight_files
+from lorascope.adapters.source import read_weights
 from lorascope.core.errors import LorascopeError, first_few, quoted
 from lorascope.core.naming import Naming, Part, unwrapped
-from lorascope.model.files import read_json, read_tensors
+from lorascope.model.files import read_json
 
 PEFT_PREFIX = "base_model.model."
 TOKEN_ROWS = "trainable_tokens_delta"  # Despite its name, it holds whole rows.
@@ -84,7 +84,7 @@ class Tuning:
     @classmethod
     def read(cls, folder: Path, naming: Naming, parameters: Collection[str]) -> "Tuning":
         """With each tensor placed on one of the named `parameters`."""
-        tensors = {k: t for file in weight_files(folder) for k, t in read_tensors(file).items()}
+        tensors = read_weights(folder)
         entries = [Entry.of(k, t) for k, t in tensors.items() if ".original_module." not in k]
         names = naming.index((name, name) for name in parameters)
         targets = {

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from lorascope.adapters.trainers.record import Guess
+from lorascope.adapters.trainers.record import Guess, fitted_to
 from lorascope.core.errors import StartupError, TemplateError
 from lorascope.prompts import trainer_formats
 from lorascope.prompts.image_rule import TILE_KEYS
@@ -106,10 +106,9 @@ def _likely(style: PromptStyle, config: Mapping[str, Any]) -> Iterator[tuple[str
     if token_side(processor):
         yield from GRID_SIZES.items()
     side = (config.get("vision_config") or {}).get("image_size") or USUAL_SIDE
-    fitted = {"max_edge": side} if isinstance(side, int) else {"size": side}
-    yield "Unsloth's default", fitted | {"rule": "unsloth"}
+    yield "Unsloth's default", fitted_to(side, "unsloth")
     yield from AREA_SIZES.items()
-    yield "Axolotl's default", fitted | {"rule": "axolotl"}
+    yield "Axolotl's default", fitted_to(side, "axolotl")
     yield "the processor's own", {"rule": "processor"}
 
 
