@@ -44,9 +44,8 @@ from lorascope.vllm_compat.protocols import OutputQueue, VllmConfig
 from lorascope.vllm_compat.speculation import allow_every_field
 
 DEAD = "The engine has stopped, and the server will exit: retry on another one."
-TRANSLATOR = ThreadPoolExecutor(
-    1, "translate"
-)  # More would only compete with the loop for the GIL.
+# More threads would only compete with the loop for the GIL.
+TRANSLATOR = ThreadPoolExecutor(1, "translate")
 
 
 class VllmEngine:

@@ -134,9 +134,11 @@ def _require_method(method: object) -> None:
 
 
 def _model_arguments(
-    flags: EngineArgs, family: Family, packed: Quantization | None
+    flags: EngineArgs, family: Family, quantization: Quantization | None
 ) -> dict[str, Any]:
-    stored = {"quantization_config": packed.settings} if packed and packed.method in TITLES else {}
+    stored: dict[str, Any] = {}
+    if quantization and quantization.method in TITLES:
+        stored["quantization_config"] = quantization.settings
     is_ours = family.tokenizer != "auto"  # Nothing in these checkpoints' code is needed.
     mode = f"lorascope_{family.tokenizer}" if is_ours else "hf"
     return {
@@ -150,11 +152,11 @@ def _cpu_dtype(
     flags: EngineArgs,
     checkpoint: Checkpoint,
     tensors: Mapping[str, Tensor],
-    packed: Quantization | None,
+    quantization: Quantization | None,
 ) -> str:
     if flags.dtype != "auto":
         return flags.dtype
-    if flags.quantization or packed:
+    if flags.quantization or quantization:
         return "bfloat16"  # Their kernels are slow in half precision, or lack it.
     if checkpoint.has_linear_attention:
         return "bfloat16"  # Its CPU kernels have no other format.

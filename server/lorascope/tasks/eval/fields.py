@@ -13,10 +13,10 @@ from lorascope.tasks.data.values import Number
 FENCE = re.compile(r"\A```(?:json)?|```\Z", re.IGNORECASE)
 NUMBER = re.compile(r"[-+]?(?!0\d)(\d+(\.\d*)?|\.\d+)(e[-+]?\d+)?", re.IGNORECASE | re.ASCII)
 
-Path = tuple[str | int, ...]  # Keys, and places in lists.
+FieldPath = tuple[str | int, ...]  # Keys, and places in lists.
 
 
-def fields_of(text: str) -> dict[Path, Any] | None:
+def fields_of(text: str) -> dict[FieldPath, Any] | None:
     """The innermost values, if it is an object or a list. A Markdown fence may surround it."""
     with suppress(ValueError, RecursionError):
         bare = FENCE.sub("", text.strip())
@@ -26,7 +26,7 @@ def fields_of(text: str) -> dict[Path, Any] | None:
     return None
 
 
-def _leaves(value: Any, path: Path) -> Iterator[tuple[Path, Any]]:
+def _leaves(value: Any, path: FieldPath) -> Iterator[tuple[FieldPath, Any]]:
     if value and isinstance(value, dict | list):
         for key, item in value.items() if isinstance(value, dict) else enumerate(value):
             yield from _leaves(item, (*path, key))
@@ -34,13 +34,13 @@ def _leaves(value: Any, path: Path) -> Iterator[tuple[Path, Any]]:
         yield path, value
 
 
-def name_of(path: Path) -> str:
+def name_of(path: FieldPath) -> str:
     """A list's items share a name, such as items[].price."""
     steps = ("[]" if isinstance(step, int) else f".{step}" for step in path)
     return "".join(steps).removeprefix(".") or "(empty)"
 
 
-def marks(label: str, answer: str | None) -> dict[Path, bool]:
+def marks(label: str, answer: str | None) -> dict[FieldPath, bool]:
     """Whether each field of either is right. One that is missing or invented is not."""
     if (wanted := fields_of(label)) is None:  # Such as "unreadable", among labels in JSON.
         return {(): answer is not None and tidy(answer) == tidy(label)}
