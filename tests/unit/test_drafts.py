@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 from types import SimpleNamespace
 
 import pytest
-from hypothesis import given
+import torch
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from lorascope.core.reasoning import ReasoningBlock
@@ -171,6 +172,26 @@ def test_a_grammar_that_cannot_take_tokens_back_goes_undrafted():
     drafts = drafts_of(new_speculator(), Request("abcabcabc;!", "abd" * 9, grammar))
     assert [bool(draft) for draft in drafts[:3]] == [True, False, False]
     assert grammar.is_terminated()
+
+
+TWO_WAYS = 'start: "go " ("a" DIGITS "b" | "c" DIGITS "d")\nDIGITS: /[0-9]+/'
+
+
+def mask_of(grammar):
+    grammar.fill_bitmask(mask := torch.empty((1, grammar.vocabulary.words), dtype=torch.int32), 0)
+    return mask.tolist()
+
+
+@given(*[st.from_regex(r"go [ac][01]{1,2}", fullmatch=True)] * 2, st.integers(0, 3))
+@example("go a1", "go c1", 0)
+def test_a_rejected_draft_leaves_no_trace_in_the_grammars_mask(draft, answer, kept):
+    drafted, plain = (grammar_of("grammar", TWO_WAYS) for _ in range(2))
+    assert drafted.accept_tokens("", TOKENIZER.encode(draft))
+    mask_of(drafted)
+    drafted.rollback(len(draft) - kept)
+    assert drafted.accept_tokens("", TOKENIZER.encode(answer[kept:]))
+    assert plain.accept_tokens("", TOKENIZER.encode(answer))
+    assert mask_of(drafted) == mask_of(plain)
 
 
 def test_an_images_tokens_are_never_drafted():

@@ -98,6 +98,8 @@ class _Grammar(StructuredOutputGrammar):  # type: ignore[misc]
     def rollback(self, count: int) -> None:
         if count:
             self._matcher.rollback(count - self.is_terminated())
+            # It keeps its last mask, and would reuse a draft's for another text of the same shape.
+            self._matcher.compute_bitmask()
             del self._accepted[-count:]
             self._recover()
 
