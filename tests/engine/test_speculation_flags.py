@@ -42,7 +42,7 @@ def planned(model, *flags, capacity=CAPACITY):
     ("flags", "expected"),
     [
         ((), None),
-        (("--speculate", *SMALL), Speculation(16, LENGTHS, is_resourceful=True)),
+        (("--speculate", *SMALL), Speculation(16, LENGTHS, uses_all_sources=True)),
         (("--speculate", *SMALL, "--max-num-batched-tokens", 64), Speculation(7, LENGTHS, True)),
         (("--speculate", "--spec-tokens", 2), Speculation(2, LENGTHS, True)),
         (given(), Speculation(3, (5,))),

@@ -22,7 +22,7 @@ from lorascope.plugin.speculation.speculator import CALLER, Speculator
 from tests.support.tokenizers import byte_tokenizer
 
 LENGTHS = (1, 2, 4, 8, 16)
-OURS = Speculation(16, LENGTHS, is_resourceful=True)
+OURS = Speculation(16, LENGTHS, uses_all_sources=True)
 TOKENIZER = byte_tokenizer(["<end>"])
 TOKENIZER.add_tokens(["ship", "shipping"])
 [END] = TOKENIZER.encode("<end>")

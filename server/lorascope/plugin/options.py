@@ -24,7 +24,7 @@ SHAPE_THE_GRAPH = (
 class Speculation:
     tokens: int  # The most in one draft.
     lengths: tuple[int, ...] = ()  # Of the contexts to look up.
-    is_resourceful: bool = False  # Drafts also come from grammars and from earlier answers.
+    uses_all_sources: bool = False  # Drafts also come from grammars and from earlier answers.
     has_head: bool = False  # The model drafts by itself instead.
 
 

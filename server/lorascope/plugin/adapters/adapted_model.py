@@ -13,7 +13,7 @@ from vllm.model_executor.models import supports_multimodal
 from lorascope.core.mixture import ExpertDelta
 from lorascope.core.naming import Naming, Part
 from lorascope.core.normal_form import NormalForm
-from lorascope.core.token_rows import TokenRows
+from lorascope.core.token_rows import VOCABULARY_PARTS, TokenRows
 from lorascope.plugin.adapters.expert_runs import ExpertRuns
 from lorascope.plugin.adapters.expert_tables import ExpertTables
 from lorascope.plugin.adapters.norms import find_norms
@@ -32,8 +32,6 @@ from lorascope.vllm_compat.experts import find_expert_layers
 from lorascope.vllm_compat.lora_kernels import LoraKernels, are_kernels_tritons
 from lorascope.vllm_compat.pinned import pinned_bytes
 from lorascope.vllm_compat.protocols import LoraMapping, VllmConfig
-
-VOCABULARY_PARTS = (Part.EMBEDDING, Part.HEAD)
 
 
 @dataclass

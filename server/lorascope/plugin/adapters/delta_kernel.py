@@ -18,7 +18,7 @@ NO_MATRIX = (0, 0, 0, 0)
 @dataclass(frozen=True)
 class PackedDelta:
     header: Words  # The `Delta` of kernels/linear.h.
-    matrices: Sequence[Matrix]
+    matrices: Sequence[Matrix]  # The header has only their addresses, so this keeps them alive.
     rank: int
 
 

@@ -35,14 +35,14 @@ class Limits:
 
 @dataclass
 class LookupDrafter:
-    """From the sequence itself and, if resourceful, from its grammar and earlier answers."""
+    """Its sources are the sequence itself, its grammar and earlier answers, or the first alone."""
 
     prompt: str
     lengths: Sequence[int]  # Of the contexts that it looks up.
     memory: Memory
     stops: Set[int]
     grammar: Grammar | None = None
-    is_resourceful: bool = True
+    uses_all_sources: bool = True
 
     def __post_init__(self) -> None:
         self._answer = ""
@@ -75,10 +75,10 @@ class LookupDrafter:
     def _best(self, answer: str) -> Guess | None:
         own, chance_of = self.prompt + answer, self.memory.chance_of
         guesses = self._look_up("prompt", own, own)
-        if self.is_resourceful:
+        if self.uses_all_sources:
             guesses += self._look_up("answers", BREAK + answer, self.memory.answers)
         best = max(filter(self._is_allowed, guesses), key=chance_of, default=None)
-        if self.is_resourceful and (best is None or chance_of(best) < FORCED_ESTIMATE):
+        if self.uses_all_sources and (best is None or chance_of(best) < FORCED_ESTIMATE):
             return max(filter(None, [best, self._forced()]), key=chance_of, default=None)
         return best
 

@@ -36,7 +36,7 @@ class Speculator:
         for name in names:
             self._drafters.pop(name, None)
             request = self._requests.pop(name, None)
-            if request and self._options.is_resourceful:
+            if request and self._options.uses_all_sources:
                 self._memory_of(request).add_answer(request.output_token_ids[:])
 
     def draft(self, running: Sequence[Request], unfinished: int) -> None:
@@ -68,7 +68,9 @@ class Speculator:
         shared = memory, params.all_stop_token_ids, grammar
         if options.has_head:
             return HeadDrafter(*shared)
-        return LookupDrafter(_prompt_of(request), options.lengths, *shared, options.is_resourceful)
+        return LookupDrafter(
+            _prompt_of(request), options.lengths, *shared, options.uses_all_sources
+        )
 
     def _memory_of(self, request: Request) -> Memory:
         """How fast an answer comes tells what it was drafted from, so callers share nothing."""

@@ -33,6 +33,7 @@ KEPT_SETTINGS = {
     *("max_loras", "max_lora_rank", "lora_replacement_gib", "kv_cache_gib"),
     *("image_workers", "image_cache_gib", "in_flight_gib", "stall_seconds", "cpu_kernels"),
     *("max_expert_lora_rank", "allow_untested_vllm", "media_limit_factor", "body_limit_factor"),
+    "speculate",
 }
 
 
