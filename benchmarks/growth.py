@@ -21,6 +21,7 @@ USUAL = {"turns": 10, "images": 1, "adapters": 20}
 WORDS_PER_TURN = 10
 # Or a small request fits in memory that malloc has kept, and seems to take none.
 NO_POOLS = {"GLIBC_TUNABLES": "glibc.malloc.mmap_threshold=65536:glibc.malloc.trim_threshold=0"}
+LEAST_MIB = 0.1  # The kernel counts a process's pages in batches.
 
 Work = Callable[[], object]
 
@@ -40,6 +41,15 @@ def work_of(kind: str, count: int, client: httpx.Client, adapter: Path) -> Work:
     return partial(ask, client, servers.BASE, {"turns": turns, "images": album}[kind](count), 1)
 
 
+def tidy_up(client: httpx.Client) -> None:
+    """The engine keeps a request's pixels until the next, whose own memory they would hide."""
+    for card in client.get("/v1/models").json()["data"]:
+        if card["id"] != servers.BASE:
+            body = {"lora_name": card["id"]}
+            client.post("/v1/unload_lora_adapter", json=body).raise_for_status()
+    ask(client, servers.BASE, turns(1), 1)
+
+
 def seconds(pid: int, work: Work) -> float:
     start = time.perf_counter()
     work()
@@ -50,7 +60,7 @@ def added_mib(pid: int, work: Work) -> float:
     forget_peak(pid)
     before = peak_mib(pid)
     work()
-    return peak_mib(pid) - before
+    return max(peak_mib(pid) - before, LEAST_MIB)
 
 
 def arithmetic(tokens: int) -> int:
@@ -74,11 +84,16 @@ def measure(
         servers.lorascope_on(servers.MODEL, flags, environment) as server,
         server.client() as client,
     ):
+
+        def cost_of(kind: str, count: int) -> float:
+            tidy_up(client)
+            return cost(server.pid, work_of(kind, count, client, adapter))
+
         for kind, usual in USUAL.items():
-            counts, runs = (usual, usual * TIMES), range(1 if kind == "adapters" else RUNS)
-            costs = [
-                [cost(server.pid, work_of(kind, n, client, adapter)) for n in counts] for _ in runs
-            ]
+            # What unloaded adapters have freed would hold later ones, which would seem to be free.
+            runs = 1 if kind == "adapters" and cost is added_mib else RUNS
+            counts = usual, usual * TIMES
+            costs = [[cost_of(kind, count) for count in counts] for _ in range(runs)]
             less, more = zip(*costs, strict=True)
             target = float(TIMES)
             if kind == "turns":
