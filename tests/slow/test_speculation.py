@@ -39,6 +39,7 @@ def cases_for(token):
     seeded = letters | {"temperature": 1.5, "seed": 7}
     tight = {"logit_bias": dict.fromkeys(map(token, [*"ĠĉčĊ", "ĊĊ"]), -100), "max_tokens": 40}
     thinking = {"response_format": FORMAT, "thinking_token_budget": 3, **tight}
+    stopping = {"stop_token_ids": [c], "logit_bias": {c: 100}, "min_tokens": 5}
     return {
         "base": ("base", TEXT, {}),
         "head": ("head", TEXT, {}),
@@ -49,7 +50,7 @@ def cases_for(token):
         "reasoning": ("thinker", [user('Say </think>{"answer":"Hi"}')], thinking),
         "no-rollback": ("base", TEXT, {"structured_outputs": {"grammar": NO_ROLLBACK}}),
         "stop-string": ("base", TEXT, {"structured_outputs": {"regex": "(abc)+d"}, "stop": "cab"}),
-        "stop-token": ("head", TEXT, seeded | {"stop_token_ids": [c], "min_tokens": 5}),
+        "stop-token": ("head", TEXT, seeded | stopping),
         "min-tokens": ("base", TEXT, {"logit_bias": {a: 50, end: 100}, "min_tokens": 6}),
         "loop": ("base", TEXT, {"logit_bias": {a: 100}, "repetition_detection": LOOP}),
         "bias": ("head", TEXT, {"logit_bias": {a: 20, b: 20}}),
