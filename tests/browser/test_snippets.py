@@ -23,7 +23,8 @@ def run(command, code, folder):
 
 
 def as_compared(submitted):
-    prompt, rest = submitted.prompt, vars(submitted) | {"prompt": None}
+    """Without the caller, since the SDK sends a key even where none is needed."""
+    prompt, rest = submitted.prompt, vars(submitted) | {"prompt": None, "caller": None}
     return prompt.ids, [image.features for image in prompt.images], rest
 
 

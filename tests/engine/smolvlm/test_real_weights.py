@@ -24,7 +24,7 @@ TOLERANCE = PRECISION.deep_tolerance
 
 def readme_example(language, server):
     blocks = re.findall(rf"```{language}\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)
-    [example] = [block for block in blocks if "http://127.0.0.1:8000" in block]
+    [example] = [block for block in blocks if re.search("127.0.0.1:8000.*chat", block, re.DOTALL)]
     return example.replace("http://127.0.0.1:8000", server.url)
 
 
