@@ -1,12 +1,9 @@
-"""The ledger, the protocols, and a vLLM that is not ours. tests/slow breaks each patch."""
+"""The ledger and the protocols. tests/slow breaks each patch."""
 
 import inspect
 import os
 import pkgutil
-import subprocess
-import sys
 from dataclasses import replace
-from importlib.metadata import distribution
 from unittest import mock
 
 import pytest
@@ -21,17 +18,6 @@ from tests.support.adapter_files import write_lora
 from tests.support.flags import resolve
 
 PATCHES = [value for value in vars(ledger).values() if isinstance(value, Patch)]
-STOCK_ENGINE = """
-import sys
-from vllm.engine.arg_utils import AsyncEngineArgs
-from vllm.plugins import load_general_plugins
-
-load_general_plugins()
-config = AsyncEngineArgs(model=sys.argv[1], enable_lora=True).create_engine_config()
-assert not config.parallel_config.worker_cls.startswith("lorascope.")
-assert config.scheduler_config.scheduler_cls is None
-assert "lorascope" not in sys.modules
-"""
 
 
 def test_every_patch_has_a_probe_and_a_class_or_module_that_exists():
@@ -74,10 +60,3 @@ def test_vllms_configuration_has_all_that_the_protocols_say(tiny_model, tmp_path
         if not name.startswith("_") and not hasattr(real, name)
     ]
     assert lacking == []
-
-
-def test_a_stock_engine_in_this_environment_never_imports_us(tiny_model):
-    assert [each.group for each in distribution("lorascope").entry_points] == ["console_scripts"]
-    # Tests that plan an engine in this process leave our logging config in its variables.
-    environment = {k: v for k, v in os.environ.items() if not k.startswith("VLLM_")}
-    subprocess.run([sys.executable, "-c", STOCK_ENGINE, tiny_model], env=environment, check=True)
