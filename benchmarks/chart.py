@@ -5,14 +5,14 @@ from pathlib import Path
 
 PAGE = Path(__file__).parents[1] / "docs" / "benchmarks.md"
 WIDTH, TOP, LABELS, LONGEST_BAR, GROUP, BAR = 720, 62, 130, 400, 46, 16
-COLOURS = {"Lorascope": "#2563eb", "vllm serve": "#9ca3af"}
+COLOURS = {"Lorascope": "#2563eb", "vllm serve, compiled, with no adapter": "#9ca3af"}
 
 
 def chart(page: str) -> str:
-    table = page.partition("| Requests/s | Lorascope | Stock |")[2].partition("\n\n")[0]
+    table = page.partition("| Requests/s | Lorascope | Stock, base |")[2].partition("\n\n")[0]
     rows = re.findall(r"^\| (.+?) \| ([\d.]+) \| ([\d.]+) \| ([\d.]+) \|", table, re.MULTILINE)
     fastest = max(float(speed) for _, *speeds, _ in rows for speed in speeds)
-    title = "Requests per second on two CPU cores, SmolVLM-256M. These are not GPU figures."
+    title = "Requests per second on two AVX2 cores, SmolVLM-256M. These are not GPU figures."
     shapes = [f'<text x="16" y="24" font-weight="bold">{title}</text>']
     for n, (server, colour) in enumerate(COLOURS.items()):
         shapes += _bar(LABELS + 120 * n, 34, BAR, colour, server)
