@@ -9,6 +9,7 @@ import pytest
 from transformers import AutoTokenizer
 
 from tests.support.every_family import at_once
+from tests.support.greeting import FORMAT, GREETING
 from tests.support.images import blotches, user
 from tests.support.kinds import KINDS, write_adapter
 from tests.support.overflow import overflowing
@@ -19,13 +20,6 @@ from tests.support.token_kinds import IDS, TOKEN_KINDS, write_token_adapter
 
 CONTEXT = 320
 KEYS = ("first", "second")
-SCHEMA = {
-    "type": "object",
-    "properties": {"answer": {"enum": ["Hello", "Hi"]}},
-    "required": ["answer"],
-    "additionalProperties": False,
-}
-FORMAT = {"type": "json_schema", "json_schema": {"name": "greeting", "schema": SCHEMA}}
 TEXT = [user("abcabba cabbac")]
 NO_ROLLBACK = 'start: "abca" word\nword[max_tokens=50]: /[abc]{20}/'  # Not in llguidance.
 LOOP = {"max_pattern_size": 1, "min_count": 7}
@@ -188,7 +182,7 @@ def test_a_draft_crosses_the_end_of_the_reasoning(server, token, undrafted, roun
     assert counts.steps == 2 < len(choice["token_ids"]) / 10
     assert choice["message"] == expected["message"]
     assert choice["message"]["reasoning"]
-    jsonschema.validate(json.loads(choice["message"]["content"]), SCHEMA)
+    jsonschema.validate(json.loads(choice["message"]["content"]), GREETING)
 
 
 def test_a_seeded_answer_is_drafted_alike_whatever_came_before(server, token, undrafted):

@@ -7,6 +7,7 @@ import pytest
 
 from tests.support.by_heart import write_learned
 from tests.support.device import despite_ties
+from tests.support.greeting import FORMAT, GREETING
 from tests.support.images import user
 from tests.support.thinking import TEMPLATES, written_call
 from tests.support.tools import FLAT_TOOLS, PLACE, TOOLS, calls_of, named
@@ -15,13 +16,6 @@ THINK = {"reasoning_effort": "high"}
 CALL = written_call("qwen3_coder", "weather", city="Lima", days=2)
 ARGUMENTS = '{"city": "Lima", "days": 2}'
 LEARNED = {"Hello": "Be kind.\n</think>\n\nGood day.", "Rain?": f"Look.\n\n{CALL}"}
-GREETING = {
-    "type": "object",
-    "properties": {"answer": {"enum": ["Hello", "Hi"]}},
-    "required": ["answer"],
-    "additionalProperties": False,
-}
-FORMAT = {"type": "json_schema", "json_schema": {"name": "greeting", "schema": GREETING}}
 
 
 @pytest.fixture(scope="module", autouse=True)
