@@ -5,6 +5,7 @@ import re
 import socket
 import threading
 from contextlib import contextmanager
+from unittest import mock
 
 import uvicorn
 
@@ -136,7 +137,9 @@ def scripted_server(
             else Watcher(folders, registry)
         )
         runtime = Runtime(pipeline, watcher, status, {}, None)
-        application = create_application(runtime, Keys.read(settings), is_loopback_only)
+        # Or a test could read the figures of the test before it.
+        with mock.patch("lorascope.api.metrics.REUSE_SECONDS", 0):
+            application = create_application(runtime, Keys.read(settings), is_loopback_only)
         server = uvicorn.Server(configure(application, settings))
 
         async def serve():

@@ -119,8 +119,7 @@ def test_a_volume_that_is_away_unloads_nothing(compiler, tmp_path):
     assert list(followed.look()) == ["tuned"]
 
 
-def test_one_volume_is_followed_while_another_is_away(style, compiler, tmp_path, monkeypatch):
-    monkeypatch.setattr("lorascope.api.metrics.REUSE_SECONDS", 0)
+def test_one_volume_is_followed_while_another_is_away(style, compiler, tmp_path):
     first, second = roots = [tmp_path / "first", tmp_path / "second"]
     write_lora(first / "shared")
     write_lora(second / "shared", seed=1)

@@ -251,8 +251,7 @@ def test_an_unloaded_split_stays_out_until_it_is_edited(compiler, tmp_path):
 
 
 @pytest.fixture
-def served(style, compiler, tmp_path, monkeypatch):
-    monkeypatch.setattr(metrics, "REUSE_SECONDS", 0)
+def served(style, compiler, tmp_path):
     write_lora(tmp_path / "v1")
     write_recipe(write_lora(tmp_path / "v2", seed=1), "system_prompt: New.")
     write_recipe(tmp_path / "prod", "split: {v1: 40, v2: 40, base: 20}")
