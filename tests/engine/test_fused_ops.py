@@ -54,6 +54,22 @@ def test_gives_the_same_numbers(name, spread, shape):
     torch.testing.assert_close(ours(*inputs), wanted, atol=1e-5, rtol=1e-5)
 
 
+@pytest.mark.parametrize("name", MODULES)
+@torch.inference_mode()
+def test_bfloat16_is_rounded_without_bias(name, monkeypatch):
+    """Truncating loses 0.27% on average, and a residual would lose that in every layer."""
+    current_platform.import_kernels()
+    monkeypatch.setattr(fused_ops.Fused, "library", build(torch.bfloat16))
+    *kinds, make, count = MODULES[name]
+    with set_current_vllm_config(VllmConfig()):
+        theirs, ours = (make(kind, 576).bfloat16() for kind in kinds)
+    inputs = torch.randn(count, 64, 576, generator=torch.Generator().manual_seed(0)).bfloat16()
+    wanted, given = theirs.float()(*inputs.float()), ours(*inputs)
+    if count > 1:
+        wanted, given = torch.stack(wanted), torch.stack(given)
+    assert given.float().abs().sum() / wanted.abs().sum() == pytest.approx(1, abs=3e-4)
+
+
 def test_vllm_builds_ours_once_they_are_registered():
     with mock.patch.dict(custom_op.op_registry_oot), set_current_vllm_config(VllmConfig()):
         fused_ops.register_fused_ops(fused_ops.Fused.library)

@@ -56,8 +56,10 @@ class FusedRmsNorm(Fused, RMSNorm):  # type: ignore[misc]
     def forward(self, x: Tensor, residual: Tensor | None = None) -> Any:
         """vLLM has this kernel for CPUs too, and uses it only on GPUs. It works in place."""
         is_usual = self.has_weight and self.variance_size_override is None and not x.shape[-1] % 8
+        # Without bfloat16 instructions it truncates the residual, and that adds up over the layers.
+        is_exact = x.dtype is torch.float32
         if residual is None or not (
-            is_usual and all(map(self.library.takes, (x, residual, self.weight)))
+            is_usual and is_exact and all(map(self.library.takes, (x, residual, self.weight)))
         ):
             return super().forward(x, residual)
         fused_add_rms_norm(x, residual, self.weight.data, self.variance_epsilon)
