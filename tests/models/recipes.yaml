@@ -275,8 +275,8 @@ glm4v_moe:
   <<: *glm4v
   classes: {image_processor: Glm4vImageProcessor, video_processor: Glm4vVideoProcessor}
   text: {head_dim: 64, use_qk_norm: false, rope_parameters: {<<: *mrope, mrope_section: [4, 6, 6], partial_rotary_factor: 0.5}}
-  refusal: 'cannot reach: .*mlp.gate.*other than a linear layer: .*patch_embed'
-  note: The adapter tunes a router that is not a plain layer in vLLM, and a convolution.
+  refusal: 'cannot reach: .*mlp.gate'
+  note: The adapter tunes a router that is not a plain layer in vLLM.
 glm_ocr:
   <<: *glm4v
   classes: {processor: Glm46VProcessor, image_processor: Glm46VImageProcessor, video_processor: Glm46VVideoProcessor}

@@ -36,25 +36,25 @@ gemma3n:
 gemma4:
   controls: {language: 3.96, projector: 2.91, tower: 2.29}
   dtype: float32
-  error: 9.0e-05
+  error: 0.0002
   note: ''
   outcome: exact
   versions: vLLM 0.32 with transformers 5.19
 gemma4_unified:
   controls: {language: 3.19, projector: 3.62}
   dtype: float32
-  error: 3.0e-05
+  error: 2.0e-05
   note: ''
   outcome: exact
   versions: vLLM 0.32 with transformers 5.19
 glm4v:
   controls: {language: 2.63, projector: 1.77, tower: 2.78}
   dtype: float32
-  error: 4.0e-06
+  error: 5.0e-06
   note: ''
   outcome: exact
   versions: vLLM 0.32 with transformers 5.19
-glm4v_moe: {note: 'The adapter tunes a router that is not a plain layer in vLLM, and a convolution.', outcome: refused, versions: vLLM 0.32 with transformers 5.19}
+glm4v_moe: {note: The adapter tunes a router that is not a plain layer in vLLM., outcome: refused, versions: vLLM 0.32 with transformers 5.19}
 glm5_next: {note: vLLM reads keys that transformers does not save. Its maker's config was not tried., outcome: refused, versions: vLLM 0.32 with transformers 5.19}
 glm_ocr:
   controls: {language: 1.83, projector: 2.38, tower: 1.33}
@@ -66,14 +66,14 @@ glm_ocr:
 granite4_vision:
   controls: {language: 3.79, projector: 2.3, tower: 1.47}
   dtype: float32
-  error: 4.0e-06
+  error: 3.0e-06
   note: ''
   outcome: exact
   versions: vLLM 0.32 with transformers 5.19
 hunyuan_vl:
   controls: {language: 1.86, projector: 0.72, tower: 2.04}
   dtype: float32
-  error: 3.0e-06
+  error: 2.0e-06
   note: vLLM 0.35 fails on its positions, so there it is refused.
   outcome: exact
   versions: vLLM 0.32 with transformers 5.19
@@ -123,14 +123,14 @@ llava_onevision:
   outcome: exact
   versions: vLLM 0.32 with transformers 5.19
 minicpmv4_6:
-  controls: {language: 4.09, projector: 0.53, tower: 0.56}
+  controls: {language: 4.09, projector: 0.74, tower: 0.66}
   dtype: bfloat16
-  error: 0.05
+  error: 0.04
   note: ''
   outcome: exact
   versions: vLLM 0.32 with transformers 5.19
 minicpmv4_7:
-  controls: {language: 4.09, projector: 0.71, tower: 0.63}
+  controls: {language: 4.09, projector: 0.72, tower: 0.64}
   dtype: bfloat16
   error: 0.05
   note: ''
@@ -140,7 +140,7 @@ minimax_m3_vl: {note: vLLM reads keys that transformers does not save. Its maker
 mistral3:
   controls: {language: 2.17, projector: 1.17, tower: 1.92}
   dtype: float32
-  error: 4.0e-06
+  error: 3.0e-06
   note: ''
   outcome: exact
   versions: vLLM 0.32 with transformers 5.19
@@ -155,7 +155,7 @@ nemotron_h_omni: {note: Its processor needs a feature extractor for sound., outc
 paddleocr_vl:
   controls: {language: 3.12, projector: 1.15, tower: 2.27}
   dtype: float32
-  error: 2.0e-06
+  error: 3.0e-06
   note: Against transformers' earlier [position grid](#particulars).
   outcome: exact
   versions: vLLM 0.32 with transformers 5.19
@@ -170,26 +170,26 @@ qianfan_ocr:
 qwen2_5_vl:
   controls: {language: 2.1, projector: 1.1, tower: 0.73}
   dtype: float32
-  error: 3.0e-06
+  error: 2.0e-06
   note: ''
   outcome: exact
   versions: vLLM 0.32 with transformers 5.19
 qwen2_vl:
   controls: {language: 2.48, projector: 1.12, tower: 1.11}
   dtype: float32
-  error: 3.0e-06
+  error: 2.0e-06
   note: ''
   outcome: exact
   versions: vLLM 0.32 with transformers 5.19
 qwen3_5:
-  controls: {language: 3.25, projector: 0.38, tower: 0.73}
+  controls: {language: 3.26, projector: 0.38, tower: 0.74}
   dtype: bfloat16
-  error: 0.05
+  error: 0.04
   note: ''
   outcome: exact
   versions: vLLM 0.32 with transformers 5.19
 qwen3_5_moe:
-  controls: {language: 3.06, projector: 0.4, tower: 0.68}
+  controls: {language: 3.07, projector: 0.38, tower: 0.67}
   dtype: bfloat16
   error: 0.03
   note: ''
@@ -205,7 +205,7 @@ qwen3_vl:
 qwen3_vl_moe:
   controls: {language: 0.88, projector: 0.69, tower: 0.56}
   dtype: float32
-  error: 2.0e-06
+  error: 1.0e-06
   note: ''
   outcome: exact
   versions: vLLM 0.32 with transformers 5.19
