@@ -2,6 +2,7 @@ PYTHON ?= python3
 DEVICE ?= $(shell nvidia-smi -L 2>/dev/null | grep -q GPU && echo gpu || echo cpu)
 MODEL ?= HuggingFaceTB/SmolVLM-256M-Instruct
 ARGS ?=
+BATCH_RUNS ?= 3
 
 BIN := .venv/bin
 INSTALLED := .venv/installed-$(DEVICE)
@@ -84,7 +85,8 @@ soak: install $(TOOLS)  ## 30 minutes of overload, and a rolling restart behind 
 manifests: $(TOOLS)  ## Rewrite the plain manifests from the chart
 	$(WITH_TOOLS) helm template lorascope deploy/chart > deploy/kubernetes.yaml
 
-bench: bench-adapters bench-one-user bench-speculation bench-eval bench-batch bench-scale bench-images bench-documents bench-health bench-memory  ## Compare with stock `vllm serve`; needs an idle machine
+# The quick parts come first, so that a missing program shows within minutes.
+bench: bench-documents bench-memory bench-health bench-images bench-one-user bench-speculation bench-adapters bench-scale bench-eval bench-batch  ## Compare with stock `vllm serve`; needs an idle machine
 
 bench-adapters: install
 	$(BIN)/python -m benchmarks.throughput $(ARGS)
@@ -100,7 +102,7 @@ bench-eval: install
 	$(BIN)/python -m benchmarks.eval
 
 bench-batch: install
-	$(BIN)/python -m benchmarks.batch
+	$(BIN)/python -m benchmarks.batch --runs $(BATCH_RUNS)
 
 bench-scale: install
 	$(BIN)/python -m benchmarks.many_adapters
