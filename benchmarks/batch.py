@@ -20,6 +20,7 @@ from benchmarks.adapters import write_adapters
 from benchmarks.load import OUTPUT_TOKENS, Json, images, words
 from benchmarks.memory import peak_mib
 from benchmarks.report import RUNS, Row, print_table
+from tests.support.tiny_idefics3 import write_checkpoint
 
 ADAPTERS, RANK = 4, 8
 BASE, TUNED = "base", "four adapters"
@@ -114,7 +115,8 @@ def peak_of(command: Sequence[str]) -> float:
 def compare_memory(scratch: Path, lines: int) -> None:
     """Through --url, so that the command's own memory is not lost in the engine's."""
     peaks: dict[str, list[float]] = defaultdict(list)
-    with servers.lorascope() as server:
+    (tiny := scratch / "tiny").mkdir()  # The model makes no difference but to the wait.
+    with servers.lorascope_on(str(write_checkpoint(tiny)), []) as server:
         for count in (lines, 10 * lines):
             requests = [(servers.BASE, [{"type": "text", "text": "Hi"}])] * count
             source = write_input(scratch / f"in-{count}.jsonl", requests, tokens=1)

@@ -42,7 +42,7 @@ def seconds(rows: Path, *words: object) -> float:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rows", type=int, default=24, help="default: %(default)s")
+    parser.add_argument("--rows", type=int, default=12, help="default: %(default)s")
     parser.add_argument("--runs", type=int, default=RUNS, help="default: %(default)s")
     args = parser.parse_args()
     with TemporaryDirectory() as name:
