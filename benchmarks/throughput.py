@@ -6,6 +6,7 @@ import time
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
+from itertools import product
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -44,24 +45,31 @@ def measure(
             figures[PEAK].append(peak_mib(server.pid))
 
 
-def run_once(paths: Mapping[str, list[Path]], dtype: str, ours: Figures, stock: Figures) -> None:
+def run_once(
+    paths: Mapping[str, list[Path]], dtype: str, ours: Mapping[str, Figures], stock: Figures
+) -> None:
+    """Each of our servers also times the base, since the machine drifts while another starts."""
     base = {BASE: [servers.BASE]}
-    eight, thirty_two = ({w: [path.name for path in paths[w]]} for w in (RANK_8, RANK_32))
+    tuned = {rank: {rank: [path.name for path in paths[rank]]} for rank in paths}
     measure(servers.stock(dtype, compiled=True), base, stock)
-    measure(servers.lorascope(paths[RANK_8]), base | eight, ours)
-    measure(servers.lorascope(paths[RANK_32]), thirty_two, ours)
-    measure(servers.stock(dtype, paths[RANK_8], 8), eight, stock)
+    for rank, adapters in paths.items():
+        measure(servers.lorascope(adapters), base | tuned[rank], ours[rank])
+    measure(servers.stock(dtype, paths[RANK_8], 8), tuned[RANK_8], stock)
 
 
-def report(ours: Figures, stock: Figures) -> None:
-    speeds = [(f"{k}, {w}", f"{k}, {BASE}", to) for k in CONTENT for w, to in OF_BASE_SPEED.items()]
-    rows = [Row(name, ours[name], stock[base], target) for name, base, target in speeds]
-    print_table("Requests/s", "Lorascope", "Stock, base", rows)
-    rows = [Row(name, ours[name], ours[base], to) for name, base, to in speeds if name != base]
-    print_table("Requests/s", "Adapters", "Own base", rows)
-    rows = [Row(name, ours[name], stock[name]) for name, _, _ in speeds if name.endswith(RANK_8)]
+def report(ours: Mapping[str, Figures], stock: Figures) -> None:
+    usual = ours[RANK_8]
+    against_stock, against_own = [], []
+    for kind, (workload, target) in product(CONTENT, OF_BASE_SPEED.items()):
+        name, base, server = f"{kind}, {workload}", f"{kind}, {BASE}", ours.get(workload, usual)
+        against_stock.append(Row(name, server[name], stock[base], target))
+        if workload != BASE:
+            against_own.append(Row(name, server[name], server[base], target))
+    print_table("Requests/s", "Lorascope", "Stock, base", against_stock)
+    print_table("Requests/s", "Adapters", "Own base", against_own)
+    rows = [Row(name, usual[name], stock[name]) for name in (f"{k}, {RANK_8}" for k in CONTENT)]
     print_table("Requests/s with adapters in both", "Lorascope", "Stock", rows)
-    rows = [Row(name, ours[name], stock[name], most, True) for name, most in CEILINGS.items()]
+    rows = [Row(name, usual[name], stock[name], most, True) for name, most in CEILINGS.items()]
     print_table("With four adapters", "Lorascope", "Stock", rows)
 
 
@@ -73,7 +81,8 @@ def main() -> None:
         help="the number format to run the peer in (default: the faster one on this machine)",
     )
     dtype = parser.parse_args().stock_dtype
-    ours, stock = defaultdict(list), defaultdict(list)
+    ours = {rank: defaultdict(list) for rank in (RANK_8, RANK_32)}
+    stock = defaultdict(list)
     with TemporaryDirectory() as scratch:
         paths = {
             name: write_adapters(servers.MODEL, Path(scratch), ADAPTERS, rank)
